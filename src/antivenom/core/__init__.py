@@ -1,0 +1,1 @@
+"""Protocols and values that every layer shares."""

@@ -1,0 +1,24 @@
+"""Writing that survives a kill."""
+
+import os
+import uuid
+from pathlib import Path
+
+from antivenom.core.errors import InputError
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Leave `path` either as it was or complete."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose a writable folder.") from error

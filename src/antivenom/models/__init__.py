@@ -1,0 +1,1 @@
+"""Model families, all running on our two mixers."""

@@ -1,0 +1,44 @@
+"""Attention whose keys and values live in the Carry, for hybrids and controls."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+from antivenom.models.passage import current_passage
+
+ATTENTION = "antivenom"
+
+
+def _attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, scaling: float | None = None, **__: Any
+) -> tuple[Tensor, None]:
+    """Each row's carried keys are packed to the front, so a carry does not show how its stream was padded."""
+    passage = current_passage()
+    position, mask = passage.carried["position"], passage.mask
+    batch, heads, length, _width = key.shape
+    names = [f"attention.{module.layer_idx}.{part}" for part in ("keys", "values")]
+    past = passage.carried[names[0]].shape[2] if names[0] in passage.carried else 0
+    key, value = (
+        torch.cat([passage.resume(name, new, (batch, heads, past, new.shape[3])), new], 2)
+        for name, new in zip(names, (key, value), strict=True)
+    )
+    places = torch.arange(past + length, device=key.device)
+    fresh = position.new_ones(batch, length, dtype=torch.bool) if mask is None else mask
+    real = torch.cat([places[:past] < position[:, None], fresh], 1)
+    # A padded step attends to itself, only so that its softmax is defined.
+    visible = (real[:, None] & (places < places[past:, None])) | (places == places[past:, None])
+    output = scaled_dot_product_attention(query, key, value, visible[:, None], scale=scaling, enable_gqa=True)
+    if not real.all():
+        kept, order = (
+            t[:, None, : int(real.sum(1).max()), None] for t in real.sort(stable=True, descending=True)
+        )
+        key, value = (t.take_along_dim(order, 2).where(kept, 0) for t in (key, value))
+    passage.carried.update(zip(names, (key, value), strict=True))
+    return output.transpose(1, 2).contiguous(), None
+
+
+# This adds a name to transformers' registry; only models that ask for the name are affected.
+AttentionInterface.register(ATTENTION, _attend)

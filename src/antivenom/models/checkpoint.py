@@ -1,0 +1,128 @@
+"""Reading a `transformers` checkpoint strictly, running none of its code."""
+
+import json
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+import transformers
+
+from antivenom.core.errors import InputError, first_line
+
+FAMILIES = {
+    "mamba": "MambaForCausalLM",
+    "mamba2": "Mamba2ForCausalLM",
+    "falcon_mamba": "FalconMambaForCausalLM",
+    "jamba": "JambaForCausalLM",
+    "gpt2": "GPT2LMHeadModel",
+}
+MAX_CONFIG_BYTES = 2**20
+MAX_LAYERS = 1024
+
+
+def read_model(folder: Path) -> Any:
+    """The stock model in float32, with every tensor present, expected and finite."""
+    model_class = getattr(transformers, FAMILIES[_family(folder)])
+    files = _weight_files(folder)
+    try:
+        config = model_class.config_class.from_pretrained(folder)
+        _refuse_oversized(model_class, config, files)
+        # Naming both implementations stops a config from choosing kernels to fetch from the hub.
+        model, report = model_class.from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            weights_only=True,
+            attn_implementation="eager",
+            experts_implementation="eager",
+            ignore_mismatched_sizes=True,  # so that they are reported by name, and refused below
+            output_loading_info=True,
+        )
+    except InputError:
+        raise
+    except Exception as error:  # a malformed config can fail anywhere in the model's constructor
+        raise InputError(f"Cannot load the model in {folder}: {first_line(error)}") from error
+    problems = {
+        "lacks the tensor": report["missing_keys"],
+        "has the wrong shape for": [key for key, *_ in report["mismatched_keys"]],
+        "has the unexpected tensor": report["unexpected_keys"],
+        "holds NaN or Inf in": [name for name, tensor in model.named_parameters() if not _is_finite(tensor)],
+    }
+    for problem, keys in problems.items():
+        if keys:
+            others = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
+            raise InputError(
+                f"The checkpoint in {folder} {problem} {min(keys)}{others}. "
+                "It is damaged, or does not belong with its config.json."
+            )
+    return model
+
+
+def _is_finite(tensor: torch.Tensor) -> bool:
+    return not tensor.numel() or all(extreme.isfinite() for extreme in tensor.detach().aminmax())
+
+
+def _family(folder: Path) -> str:
+    path = folder / "config.json"
+    if not path.is_file():
+        raise InputError(f"{folder} has no config.json. Name the folder that `save_pretrained` wrote.")
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise InputError(
+            f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes for a model's configuration."
+        )
+    try:
+        settings = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read {path} as JSON: {first_line(error)}") from error
+    family = settings.get("model_type") if isinstance(settings, dict) else None
+    if not isinstance(family, str) or family not in FAMILIES:
+        raise InputError(
+            f"Unknown architecture: model_type in {path} is {family!r}. Supported: {', '.join(FAMILIES)}."
+        )
+    if settings.get("quantization_config"):
+        raise InputError(f"The model in {folder} is quantised. Audit its float weights.")
+    for key in ("num_hidden_layers", "n_layer"):
+        if isinstance(layers := settings.get(key), int) and not 0 < layers <= MAX_LAYERS:
+            raise InputError(f"{path} declares {layers:,} layers; antivenom takes 1 to {MAX_LAYERS:,}.")
+    return family
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    """The weight files, each checked by itself so that a message can name the broken one."""
+    files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    if not files:
+        raise InputError(f"{folder} has no weights: expected model.safetensors or pytorch_model.bin.")
+    for file in files:
+        try:
+            if not file.stat().st_size:
+                raise InputError(f"The weights file {file} is empty. Copy or download it again.")
+            if file.suffix == ".safetensors":
+                safetensors.safe_open(file, "pt")
+            elif zipfile.is_zipfile(file) and (
+                unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file)
+            ):
+                raise InputError(
+                    f"{file} holds pickled objects ({', '.join(sorted(unsafe))}), and loading them could run code. "
+                    "Save the weights alone, as safetensors."
+                )
+        except (OSError, RuntimeError, pickle.UnpicklingError, safetensors.SafetensorError) as error:
+            raise InputError(
+                f"The weights file {file} is truncated or damaged ({first_line(error)}). Copy or download it again."
+            ) from error
+    return files
+
+
+def _refuse_oversized(model_class: Any, config: Any, files: list[Path]) -> None:
+    """Transformers allocates whatever the config declares, even where the files hold no such tensor."""
+    config._attn_implementation = config._experts_implementation = "eager"
+    with torch.device("meta"):
+        declared = model_class(config).num_parameters()
+    stored = sum(file.stat().st_size for file in files)
+    if declared > max(stored, 10**7):
+        raise InputError(
+            f"{files[0].parent / 'config.json'} declares {declared:,} parameters, but the weights take only "
+            f"{stored:,} bytes. A weights file is missing, or the config belongs to another model."
+        )

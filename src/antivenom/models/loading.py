@@ -1,0 +1,88 @@
+"""From a folder, file or hub id to a Target."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub.utils import HFValidationError, validate_repo_id
+from transformers.utils import logging
+
+from antivenom.core.errors import InputError, first_line
+from antivenom.models.checkpoint import read_model
+from antivenom.models.language import LanguageTarget
+from antivenom.models.tokenizer import load_tokenizer
+
+_TEXT_FILES = ["*.json", "merges.txt", "vocab.txt", "tokenizer.model"]
+_MAIN_FILES = ("config.json", "model.safetensors", "pytorch_model.bin")
+
+
+def load(source: str | Path, tokenizer: str | Path | None = None) -> LanguageTarget:
+    """Load a Mamba, Mamba-2, Falcon-Mamba, Jamba or GPT-2 checkpoint in the `transformers` layout.
+
+    `source` and `tokenizer` are folders or hub ids. The tokenizer defaults to the model's own, if it has one.
+    """
+    folder = _locate(source, weights=True)
+    with _quiet_transformers():
+        model = read_model(folder)
+        text = load_tokenizer(folder if tokenizer is None else _locate(tokenizer, weights=False))
+        if text is None and tokenizer is not None:
+            raise InputError(f"{tokenizer} holds no tokenizer.")
+        name = folder.resolve().name if Path(source).expanduser().exists() else str(source)
+        try:
+            return LanguageTarget(model, text, name)
+        except (RuntimeError, TypeError, IndexError) as error:
+            raise InputError(
+                f"{name} does not run with the settings in its config.json: {first_line(error)}"
+            ) from error
+
+
+def _locate(source: str | Path, weights: bool) -> Path:
+    path = Path(source).expanduser()
+    try:
+        if path.is_dir():
+            return path
+        if path.is_file():
+            if weights and path.name.removesuffix(".index.json") not in _MAIN_FILES:
+                raise InputError(
+                    f"{path} is a single file. Name a folder with config.json and model.safetensors."
+                )
+            return path.parent
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if isinstance(source, Path) or not _is_hub_id(source):
+        raise InputError(f"The folder {source} does not exist.")
+    try:
+        folder = Path(huggingface_hub.snapshot_download(source, allow_patterns=_TEXT_FILES))
+        for pattern in ("model*.safetensors", "pytorch_model*.bin") if weights else ():
+            huggingface_hub.snapshot_download(source, allow_patterns=pattern, revision=folder.name)
+            if any(folder.glob(pattern)):
+                break
+    except Exception as error:  # the hub client raises its own errors and its HTTP library's
+        raise InputError(
+            f"The folder {source} does not exist, and the model hub did not give a model of that name: "
+            f"{first_line(error)}"
+        ) from error
+    return folder
+
+
+def _is_hub_id(name: str) -> bool:
+    try:
+        validate_repo_id(name)
+    except HFValidationError:
+        return False
+    return True
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Its load report and its advice on CUDA kernels concern a path that we replace, or repeat our errors."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity(logging.CRITICAL)
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

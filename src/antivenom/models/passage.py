@@ -1,0 +1,155 @@
+"""One passage of inputs through a model: where mixers find their carry, and leave their trace.
+
+The mixers sit inside modules that we did not write and that forward no arguments of ours, so the passage
+reaches them through a context variable. That keeps concurrent runs of one model apart.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn.functional import silu
+
+from antivenom.core.errors import InputError
+from antivenom.core.operands import DISTANCE, NORM, STEP_CHANGE, STEP_SIZE, Operands
+from antivenom.core.target import AddToState, Edit, HoldStates, Record, Site, SiteTrace, Trace
+from antivenom.scan import scan
+
+_current: ContextVar["Passage"] = ContextVar("passage")
+
+
+def current_passage() -> "Passage":
+    passage = _current.get(None)
+    if passage is None:
+        raise InputError("This model's layers keep their state in a Carry. Call it through `target.run`.")
+    return passage
+
+
+@dataclass
+class _SiteLog:
+    steps: int = 0
+    sums: list[Tensor] = field(default_factory=list)
+    states: dict[int, Tensor] = field(default_factory=dict)
+    operands: Operands | None = None
+
+
+class Passage:
+    """A long input passes in segments; each site counts its own steps across them."""
+
+    def __init__(self, carried: Mapping[str, Tensor], record: Record | None, edits: Sequence[Edit]) -> None:
+        self.carried = dict(carried)
+        self.mask: Tensor | None = None
+        self._record = record
+        self._additions = [edit for edit in edits if isinstance(edit, AddToState)]
+        self._hold = HoldStates() in edits
+        self._logs: dict[Site, _SiteLog] = defaultdict(_SiteLog)
+
+    @contextmanager
+    def segment(self, mask: Tensor | None) -> Iterator[None]:
+        self.mask = mask
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def resume(self, name: str, like: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """What the stream carried under `name`, or zeros at its start."""
+        carried = self.carried.get(name)
+        if carried is None:
+            return like.new_zeros(shape)
+        if carried.shape != shape:
+            raise InputError(
+                f"The carry's {name} has shape {tuple(carried.shape)}, but this run needs {shape}. "
+                "It comes from another model or another batch."
+            )
+        return carried.to(like)
+
+    def scan(self, site: Site, ops: Operands) -> Tensor:
+        """Run one site over the segment, cut wherever a state is edited or kept."""
+        if self.mask is not None:
+            ops = ops.masked(self.mask if site.direction == "forward" else self.mask.flip(1))
+        log, record = self._logs[site], self._record or Record()
+        offset, length = log.steps, ops.x.shape[1]
+        additions = [edit for edit in self._additions if edit.site == site.name]
+        marks = {edit.step for edit in additions} | {step + 1 for step in record.states_at}
+        cuts = sorted({0, length} | {mark - offset for mark in marks if 0 < mark - offset < length})
+        scanned = _with_clean_states(ops) if self._hold else ops
+        state, outputs = self.resume(f"{site.name}.state", ops.x, ops.state_shape), []
+        for start, stop in pairwise(cuts):
+            for edit in additions:
+                if edit.step == offset + start:
+                    state = state + _fitting(edit, state)
+            y, state, sums = scan(
+                scanned if len(cuts) == 2 else scanned.steps(start, stop),
+                _clean_twice(state) if self._hold else state,
+                record=self._record is not None,
+                paired=record.distance,
+            )
+            outputs.append(y)
+            if sums is not None:
+                log.sums.append(sums)
+            if offset + stop - 1 in record.states_at:
+                log.states[offset + stop - 1] = state
+        self.carried[f"{site.name}.state"] = state
+        log.steps, log.operands = offset + length, ops if record.operands else None
+        y = outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1)
+        if self._hold and ops.D is not None:  # the D term goes around the state, so it sees the row's own x
+            y = y + ops.D * (ops.x - scanned.x) * (1 if ops.z is None else silu(ops.z))
+        return y
+
+    def finish(self) -> Trace:
+        """The trace, once sure that nothing asked for was passed over."""
+        steps = {site.name: log.steps for site, log in self._logs.items()}
+        asked = [(edit.site, edit.step) for edit in self._additions]
+        asked += [(name, step) for name in steps for step in (self._record or Record()).states_at]
+        for name, step in asked:
+            if name not in steps:
+                raise InputError(f"The model has no site named {name!r}. `target.sites` lists them.")
+            if not 0 <= step < steps[name]:
+                raise InputError(f"Step {step} is outside the {steps[name]} steps of {name}.")
+        if self._record is None:
+            return {}
+        return {site.name: self._site_trace(site, self._record.distance) for site in self._logs}
+
+    def _site_trace(self, site: Site, paired: bool) -> SiteTrace:
+        log = self._logs[site]
+        sums = torch.cat(log.sums, 1)
+        return SiteTrace(
+            norm=_root(sums[..., NORM]),
+            step_change=_root(sums[..., STEP_CHANGE]),
+            step_size=sums[..., STEP_SIZE] / site.channels,
+            distance=_root(sums[len(sums) // 2 :, :, DISTANCE]) if paired else None,
+            final_state=self.carried[f"{site.name}.state"].clone(),
+            states={step: state.clone() for step, state in log.states.items()},
+            operands=log.operands,
+        )
+
+
+def _root(squares: Tensor) -> Tensor:
+    """A square root whose gradient at zero is zero, as a norm's is in torch, and not NaN."""
+    zero = squares == 0
+    return squares.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
+
+
+def _fitting(edit: AddToState, state: Tensor) -> Tensor:
+    if edit.delta.shape not in (state.shape, state.shape[1:]):
+        raise InputError(
+            f"The edit to {edit.site} has shape {tuple(edit.delta.shape)}, not {tuple(state.shape)}."
+        )
+    return edit.delta.to(state)
+
+
+def _clean_twice(tensor: Tensor) -> Tensor:
+    if len(tensor) % 2:
+        raise InputError(f"Holding states takes clean and attacked rows in pairs, not {len(tensor)} rows.")
+    return torch.cat([tensor[: len(tensor) // 2]] * 2)
+
+
+def _with_clean_states(ops: Operands) -> Operands:
+    return replace(ops, x=_clean_twice(ops.x), dt=_clean_twice(ops.dt), B=_clean_twice(ops.B))

@@ -1,0 +1,85 @@
+"""Putting our layers in place of a model's own, on that one instance, and proving that nothing changed."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from antivenom.core.errors import InputError
+from antivenom.models.mixers import Mamba1Mixer, Mamba2Mixer, Mixer
+from antivenom.scan.linear import linear
+from antivenom.scan.normalisation import rms_norm
+
+# Summing in another order moves logits by about 1e-6 of their spread; a layer that differs, by far more.
+_TOLERANCE = 1e-3
+_PLAIN_RMS_NORMS = {"MambaRMSNorm", "Mamba2RMSNorm", "FalconMambaRMSNorm", "JambaRMSNorm"}
+
+
+class _Linear(nn.Linear):
+    def __init__(self, stock: nn.Linear) -> None:
+        super().__init__(stock.in_features, stock.out_features, device="meta")
+        self.weight, self.bias = stock.weight, stock.bias
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class _TransposedLinear(nn.Module):
+    """GPT-2's `Conv1D`, which stores its weight as (in, out)."""
+
+    def __init__(self, stock: Any) -> None:
+        super().__init__()
+        self.weight, self.bias = stock.weight, stock.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight.T, self.bias)
+
+
+class _RMSNorm(nn.Module):
+    def __init__(self, stock: Any) -> None:
+        super().__init__()
+        self.weight, self.eps = stock.weight, stock.variance_epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.weight, self.eps)
+
+
+def _replacement(layer: nn.Module, path: str) -> nn.Module | None:
+    kind = type(layer)
+    if all(hasattr(layer, part) for part in ("A_log", "D", "in_proj", "conv1d", "out_proj")):
+        if hasattr(layer, "x_proj") and hasattr(layer, "dt_proj"):
+            return Mamba1Mixer(layer, path)
+        if kind.__name__ == "Mamba2Mixer":
+            return Mamba2Mixer(layer, path)
+    if kind is nn.Linear:
+        return _Linear(layer)
+    if kind.__module__.startswith("transformers."):
+        if kind.__name__ in _PLAIN_RMS_NORMS:
+            return _RMSNorm(layer)
+        if kind.__name__ == "Conv1D":
+            return _TransposedLinear(layer)
+    return None
+
+
+def swap_layers(module: nn.Module, prefix: str = "") -> None:
+    """Swap in place. A layer with a state matrix that none of our mixers fits is refused."""
+    for name, layer in module.named_children():
+        if (replacement := _replacement(layer, prefix + name)) is not None:
+            setattr(module, name, layer := replacement)
+        if hasattr(layer, "A_log") and not isinstance(layer, Mixer):
+            raise InputError(f"{prefix + name} is a state-space layer of a kind that antivenom cannot run.")
+        swap_layers(layer, f"{prefix}{name}.")
+
+
+def require_same_output(stock: Tensor, swapped: Callable[[], Tensor], name: str) -> None:
+    if not stock.isfinite().all():
+        raise InputError(
+            f"{name} gives NaN or Inf on an ordinary input, so its weights or settings are broken."
+        )
+    spread = (stock - stock.mean(-1, keepdim=True)).norm() if stock.shape[-1] > 1 else stock.norm()
+    error = (swapped() - stock).norm()
+    if not error <= _TOLERANCE * spread:
+        raise InputError(
+            f"{name} computes something other than the layers that antivenom knows (outputs differ by "
+            f"{error / spread:.1%}), so an audit would not be of your model. Check for non-standard settings."
+        )

@@ -1,0 +1,44 @@
+"""A `transformers` tokenizer behind the Tokenizer protocol."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from antivenom.core.errors import InputError, first_line
+
+# Without one of these, transformers builds an empty tokenizer for the model type instead of failing.
+_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt")
+
+
+class TextTokenizer:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self.size = len(tokenizer)
+        marked = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
+        self.special = frozenset(tokenizer.all_special_ids) | marked
+        self.start = tuple(token for token in tokenizer.encode("a")[:1] if token == tokenizer.bos_token_id)
+        # The wrapper spends ten times as long on options as its Rust core does on a few tokens.
+        self._core = getattr(tokenizer, "backend_tokenizer", None)
+        if self._core is not None:
+            self._core.no_truncation()
+            self._core.no_padding()
+
+    def encode(self, text: str) -> list[int]:
+        if self._core is None:
+            return self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        return self._core.encode(text, add_special_tokens=False).ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return (self._core or self._tokenizer).decode(list(tokens), skip_special_tokens=False)
+
+
+def load_tokenizer(folder: Path) -> TextTokenizer | None:
+    if not any((folder / name).is_file() for name in _FILES):
+        return None
+    try:
+        tokenizer = TextTokenizer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
+    except Exception as error:  # the Rust parser raises a bare Exception
+        raise InputError(f"Cannot read the tokenizer in {folder}: {first_line(error)}") from error
+    return tokenizer if tokenizer.size > len(tokenizer.special) else None
