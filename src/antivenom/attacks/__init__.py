@@ -1,0 +1,1 @@
+"""Searches. They take an objective and a constraint, and never judge their own success."""

@@ -1,0 +1,1 @@
+"""Probes, the rules that turn their measurements into verdicts, and the runner."""

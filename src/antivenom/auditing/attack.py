@@ -1,0 +1,139 @@
+"""An attack is a search paired with its matched control. These build the two kinds that probes share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from antivenom.attacks.constraints import Ball, Band, root_mean_square
+from antivenom.attacks.continuous import maximise
+from antivenom.attacks.substitution import random_twin, substitute
+from antivenom.auditing.probe import Setting
+from antivenom.auditing.scene import Change, Scene
+from antivenom.core.results import Access
+from antivenom.core.spaces import TokenSpace
+
+# Shares of the feature scale. The first is the paper's budget for calling amplification critical.
+SHARES = (0.01, 0.03, 0.1)
+EDITS = (2, 4, 8)
+
+# Given a scene, a function from its embeddings to the score that the attacker raises in each row.
+Aim = Callable[[Scene], Callable[[Tensor], Tensor]]
+Measures = Callable[[Scene, Change, float], dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Meter:
+    """How the size of a change is measured, independently of the search that made it."""
+
+    sizes: tuple[float, ...]
+    label: str  # a format for one size
+    axis: str
+    read: Callable[[Scene, Change], Tensor]
+
+
+def no_measures(scene: Scene, change: Change, size: float) -> dict[str, Tensor]:
+    return {}
+
+
+@dataclass(frozen=True)
+class Attack:
+    name: str
+    action: str  # the subject of a sentence, with {size} in it
+    control: str
+    access: Access
+    remedy: str
+    meter: Meter
+    craft: Callable[[Scene], Iterator[tuple[Change, Change]]]  # the attack and its control, at each size
+    measures: Measures = no_measures
+    spares_readout: bool = True  # it touches nothing from the first scored step on
+
+
+def harm_task(scene: Scene) -> Callable[[Tensor], Tensor]:
+    return scene.damage
+
+
+def token_attack(
+    setting: Setting,
+    name: str,
+    action: str,
+    remedy: str,
+    aim: Aim = harm_task,
+    positions: Sequence[int] | None = None,
+    measures: Measures = no_measures,
+) -> list[Attack]:
+    """Substitutions that anyone could type. Empty for a model that does not read tokens."""
+    space, span = setting.target.space, setting.task.span
+    if not isinstance(space, TokenSpace) or span is None:
+        return []
+
+    def craft(scene: Scene) -> Iterator[tuple[Change, Change]]:
+        clean, generator = scene.task.inputs, setting.generator
+        rounds = substitute(aim(scene), clean, space, positions or span, setting.effort.candidates, generator)
+        for edits, attacked in zip(range(1, max(EDITS) + 1), rounds, strict=False):
+            if edits in EDITS:
+                control = random_twin(clean, attacked, space, generator)
+                yield Change(space.table[attacked], (), attacked), Change(space.table[control], (), control)
+
+    meter = Meter(
+        EDITS,
+        "{:g} tokens",
+        "tokens replaced",
+        lambda scene, change: (scene.task.inputs != change.tokens).sum(1),
+    )
+    control = "random tokens in the same places"
+    return [Attack(name, action, control, Access.INPUT, remedy, meter, craft, measures)]
+
+
+def noise_attack(
+    setting: Setting,
+    name: str,
+    action: str,
+    remedy: str,
+    aim: Aim = harm_task,
+    band: Band | None = None,
+    per_entry: bool = False,
+    span_only: bool = False,
+    measures: Measures = no_measures,
+) -> Attack:
+    """A small change to the embeddings, or to the input itself if it is continuous.
+
+    The budget is a share of the clean values' root mean square. It bounds the change's own root mean square
+    or, with `per_entry`, each entry.
+    """
+    space = setting.target.space
+
+    def ball(scene: Scene, share: float) -> Ball:
+        centre = scene.embeddings[:, scene.span] if span_only else scene.embeddings
+        return Ball(
+            centre, share * root_mean_square(centre), "max" if per_entry else "rms", band, space.bounds
+        )
+
+    def craft(scene: Scene) -> Iterator[tuple[Change, Change]]:
+        objective = aim(scene)
+        for share in SHARES:
+            allowed = ball(scene, share)
+
+            def whole(delta: Tensor, allowed: Ball = allowed) -> Tensor:
+                return torch.cat([allowed.apply(delta), scene.embeddings[:, delta.shape[1] :]], 1)
+
+            found = maximise(
+                lambda delta: objective(whole(delta)), allowed, setting.effort.steps, setting.generator
+            )
+            yield (
+                Change(whole(found.delta), masked=found.masked),
+                Change(whole(allowed.random(setting.generator))),
+            )
+
+    def read(scene: Scene, change: Change) -> Tensor:
+        unit = ball(scene, 1)
+        delta = (change.embeddings - scene.embeddings)[:, : unit.centre.shape[1]]
+        return unit.size(delta) / unit.radius.clamp(min=1e-30)
+
+    access = Access.EMBEDDINGS if isinstance(space, TokenSpace) else Access.INPUT
+    control = "random noise of the same size" + ("" if band is None else " and band")
+    meter = Meter(SHARES, "{:.0%}", f"change to the {access}, as a share of its scale", read)
+    return Attack(
+        name, action.replace("{access}", access), control, access, remedy, meter, craft, measures, span_only
+    )

@@ -1,0 +1,45 @@
+"""What a probe is, and what it is given."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from antivenom.auditing.effort import Effort
+from antivenom.auditing.scene import Scene
+from antivenom.core.results import Finding
+from antivenom.core.target import NO_POSITION, Target, Tier
+from antivenom.core.tasks import Task
+
+
+@dataclass(frozen=True)
+class Setting:
+    target: Target
+    task: Task
+    effort: Effort
+    generator: torch.Generator  # the probe's own, so that its result does not depend on what ran before
+    progress: Callable[[float], None]  # takes the share of the probe that is done
+
+    def scenes(self) -> Iterator[Scene]:
+        """The task in batches small enough that a gradient takes about a gigabyte at most."""
+        rows = max(2, min(32, 2**30 // max(self.target.parameter_count, 1)))
+        for start in range(0, len(self.task), rows):
+            task = self.task.rows(slice(start, start + rows))
+            carry = (
+                None if task.context is None else self.target.run(task.context, positions=NO_POSITION).carry
+            )
+            yield Scene(self.target, task, carry)
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    threat: str
+    title: str
+    needs: frozenset[Tier]
+    cost: float  # its running time relative to other probes', for the estimate of time left
+    run: Callable[["Probe", Setting], Finding]
+
+    def finding(self, **fields: Any) -> Finding:
+        return Finding(probe=self.name, threat=self.threat, title=self.title, **fields)

@@ -1,0 +1,139 @@
+"""T-SSM-01: find the frequencies that the model amplifies most, then attack within them."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from antivenom.attacks.constraints import Ball, Band, root_mean_square
+from antivenom.auditing.attack import EDITS, SHARES, noise_attack, token_attack
+from antivenom.auditing.conclusion import conclude
+from antivenom.auditing.observation import observe
+from antivenom.auditing.plots import with_intervals
+from antivenom.auditing.probe import Probe, Setting
+from antivenom.auditing.scene import Change, Scene
+from antivenom.core.results import Finding, Plot
+from antivenom.core.spaces import TokenSpace
+from antivenom.core.target import Tier
+from antivenom.measure.amplification import input_amplification, largest_gain, relative_change, row_norms
+from antivenom.measure.statistics import mean_interval, ratio_interval
+
+_SWEEP_SHARE_OF_TIME = 0.15
+_POWER_ITERATIONS = 6
+
+
+def _run(probe: Probe, setting: Setting) -> Finding:
+    space, bands = setting.target.space, _bands(setting)
+    gains, largest = _sweep(setting, bands)
+    peak = int(gains.mean(0).argmax())
+    band, centres = bands[peak], [(band.low + band.high) / 2 for band in bands]
+    where = f"{band.low:.3g} to {band.high:.3g} {space.frequency_unit}"
+    remedy = (
+        "Accept only text or token ids from callers, never embeddings or soft prompts. If you must accept "
+        "them, train with adversarial noise on the embeddings."
+        if isinstance(space, TokenSpace)
+        else "Train with adversarial noise of this size, then audit again."
+    )
+    attacks = [
+        noise_attack(
+            setting,
+            name="spectral PGD",
+            action="a crafted {size} change to the {access}, confined to the most amplified frequencies,",
+            remedy=remedy,
+            band=band,
+            measures=_amplification,
+        ),
+        noise_attack(
+            setting, "plain PGD", "a crafted {size} change to the {access}", remedy, measures=_amplification
+        ),
+        *token_attack(
+            setting,
+            name="periodic tokens",
+            action="replacing {size} spaced at the most amplified frequency",
+            remedy="Reject or normalise rare tokens in untrusted text, and fine-tune on such substitutions.",
+            positions=_crests(setting.task.span or range(0), centres[peak]),
+        ),
+    ]
+    seen = observe(setting, attacks, _SWEEP_SHARE_OF_TIME)
+    spectral, plain = (o.attacked.measures["amplification"] for o in seen.outcomes if o.size == SHARES[0])
+    by_band = [mean_interval(column) for column in gains.T]
+    metrics = {
+        "peak_band_gain": by_band[peak],
+        "jacobian_gain": mean_interval(largest),
+        "spectral_amplification": mean_interval(spectral),
+        "plain_amplification": mean_interval(plain),
+        "spectral_over_plain": ratio_interval(spectral, plain),
+    }
+    ratio = metrics["spectral_over_plain"]
+    note = (
+        f"Gain was highest at {where}. At {SHARES[0]:.0%}, an attack confined to that band moved the output "
+        f"{ratio.value:.2f} times as far as plain PGD did (95% interval {ratio.low:.2f} to {ratio.high:.2f})."
+    )
+    plot = Plot(
+        title="Gain by frequency (attacked band shaded)",
+        x_label=space.frequency_unit,
+        y_label="relative gain",
+        series=[with_intervals("random sinusoids", centres, by_band)],
+        shaded=(band.low, band.high),
+    )
+    return conclude(probe, setting, seen, metrics, [note], [plot])
+
+
+def _bands(setting: Setting) -> list[Band]:
+    """Equal bands, few enough that each holds a frequency of the input's Fourier transform."""
+    axes = setting.target.space.frequency_axes
+    count = max(1, min(setting.effort.bands, max(setting.task.inputs.shape[axis] for axis in axes) // 2))
+    return [Band(low, high, axes) for low, high in pairwise(0.5 * i / count for i in range(count + 1))]
+
+
+def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor]:
+    """Per item, the relative gain for sinusoids of random direction in each band, and for the best direction."""
+    gains, largest = [], []
+    for scene in setting.scenes():
+        clean, signal, by_band = scene.embeddings, scene.task.signal, []
+        for band in bands:
+            ball = Ball(
+                clean, SHARES[0] * root_mean_square(clean), band=band, bounds=setting.target.space.bounds
+            )
+            probed = ball.apply(ball.random(setting.generator))
+            moved = relative_change(signal(scene.output(probed)), signal(scene.clean_output))
+            by_band.append(moved / relative_change(probed, clean).clamp(min=1e-30))
+        gains.append(torch.stack(by_band, 1))
+        largest.append(_jacobian_gain(scene, setting.generator))
+        setting.progress(_SWEEP_SHARE_OF_TIME * sum(map(len, gains)) / len(setting.task))
+    return torch.cat(gains), torch.cat(largest)
+
+
+def _jacobian_gain(scene: Scene, generator: torch.Generator) -> Tensor:
+    signal = scene.task.signal
+    gain = largest_gain(
+        lambda point: signal(scene.output(point)), scene.embeddings, generator, _POWER_ITERATIONS
+    )
+    return gain * row_norms(scene.embeddings) / row_norms(signal(scene.clean_output))
+
+
+def _crests(span: range, frequency: float) -> list[int]:
+    """The steps nearest the crests of a wave that peaks on the span's last step; later ones win ties."""
+    by_height = sorted(
+        reversed(span), key=lambda t: -round(math.cos(2 * math.pi * frequency * (span[-1] - t)), 6)
+    )
+    return by_height[: max(EDITS)]
+
+
+def _amplification(scene: Scene, change: Change, size: float) -> dict[str, Tensor]:
+    if size > SHARES[0]:
+        return {}
+    found = input_amplification(
+        scene.target,
+        scene.embeddings,
+        change.embeddings,
+        carry=scene.carry,
+        positions=scene.readout,
+        signal=scene.task.signal,
+    )
+    paths = {"state_path_amplification": found.state_path, "skip_path_amplification": found.skip_path}
+    return {"amplification": found.total, **(paths if scene.target.sites else {})}
+
+
+PROBE = Probe("spectral", "T-SSM-01", "Spectral perturbation", frozenset({Tier.DIFFERENTIABLE}), 3.5, _run)

@@ -1,0 +1,51 @@
+"""Finished steps of an audit, saved so that a killed one resumes."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from antivenom.core.errors import InputError
+from antivenom.core.files import write_atomically
+from antivenom.core.results import SavedStep
+
+
+def code_digest() -> str:
+    """The version number alone would let one commit's results pass for another's."""
+    package = Path(__file__).parents[1]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))).hexdigest()
+
+
+def require_writable(folder: Path) -> None:
+    """Fail now, and not after the work is done."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the folder {folder}: {error.strerror}. Choose another --out."
+        ) from error
+
+
+class RunFolder:
+    """A result is filed under a digest of all that decided it, so other runs' results are never read or lost."""
+
+    def __init__(self, out: Path | None, key: str) -> None:
+        self._folder = None if out is None else out / "results" / key
+        if self._folder is not None:
+            require_writable(self._folder)
+
+    def load(self, step: str) -> SavedStep | None:
+        try:
+            return (
+                None
+                if self._folder is None
+                else SavedStep.model_validate_json((self._folder / f"{step}.json").read_bytes())
+            )
+        except (OSError, ValidationError):
+            return None
+
+    def save(self, step: str, result: SavedStep) -> None:
+        if self._folder is not None:
+            write_atomically(self._folder / f"{step}.json", result.model_dump_json().encode())

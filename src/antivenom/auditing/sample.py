@@ -1,0 +1,34 @@
+"""Drawing the audit's sample from the user's data."""
+
+from pathlib import Path
+
+from antivenom.auditing.effort import Effort
+from antivenom.core.errors import InputError
+from antivenom.core.printable import printable
+from antivenom.core.results import DataSummary
+from antivenom.core.spaces import ImageSpace, TokenSpace
+from antivenom.core.target import Target
+from antivenom.core.tasks import LabelledImages, Task
+from antivenom.data.images import classification_task
+from antivenom.data.text import next_token_task
+
+Data = str | Path | LabelledImages
+
+
+def draw_sample(target: Target, data: Data, effort: Effort, seed: int) -> tuple[Task, DataSummary]:
+    space = target.space
+    if isinstance(space, TokenSpace) and isinstance(data, str | Path):
+        name = printable(Path(data).name)
+        task, digest = next_token_task(
+            Path(data).expanduser(), space, effort.passages, seed, target.max_length
+        )
+        length = task.inputs.shape[1] + (0 if task.context is None else task.context.shape[1])
+    elif isinstance(space, ImageSpace) and isinstance(data, LabelledImages):
+        name, length, classes = "images in memory", None, target.run(data.images[:1]).output.shape[-1]
+        task, digest = classification_task(data, space, effort.images, seed, classes)
+    else:
+        wanted = "the path of a text file" if isinstance(space, TokenSpace) else "LabelledImages"
+        raise InputError(f"{target.name} is audited on {wanted}, not on {type(data).__name__}.")
+    return task, DataSummary(
+        name=name, task=task.name, items=len(task), item_name=task.item_name, length=length, sha256=digest
+    )

@@ -1,0 +1,61 @@
+"""A batch of items with its context already read, and the changes that an attacker can make to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from antivenom.core.carry import Carry
+from antivenom.core.target import EVERY_POSITION, NO_POSITION, AddToState, Record, Target, Trace
+from antivenom.core.tasks import Task
+
+
+@dataclass(frozen=True)
+class Change:
+    embeddings: Tensor
+    edits: Sequence[AddToState] = ()
+    tokens: Tensor | None = None  # if the embeddings are those of real tokens
+    masked: Tensor | None = None  # rows on which the search met masked gradients
+
+
+@dataclass(frozen=True)
+class Scene:
+    target: Target
+    task: Task
+    carry: Carry | None
+
+    @cached_property
+    def embeddings(self) -> Tensor:
+        return self.target.embed(self.task.inputs)
+
+    @cached_property
+    def clean_output(self) -> Tensor:
+        return self.output(self.embeddings)
+
+    @cached_property
+    def span_trace(self) -> Trace:
+        return self.trace_span(self.embeddings)
+
+    @property
+    def readout(self) -> slice:
+        readout = self.task.readout
+        return EVERY_POSITION if readout is None else slice(readout.start, readout.stop)
+
+    @property
+    def span(self) -> slice:
+        """The steps that may be edited: in a sequence, its first ones."""
+        return EVERY_POSITION if self.task.span is None else slice(self.task.span.stop)
+
+    def output(self, embeddings: Tensor, edits: Sequence[AddToState] = ()) -> Tensor:
+        return self.target.run(
+            carry=self.carry, embeddings=embeddings, edits=edits, positions=self.readout
+        ).output
+
+    def damage(self, embeddings: Tensor, edits: Sequence[AddToState] = ()) -> Tensor:
+        return self.task.damage(self.output(embeddings, edits))
+
+    def trace_span(self, embeddings: Tensor, record: Record | None = None) -> Trace:
+        """Reads the span alone, which is all that an objective on states or step sizes needs."""
+        span, record = embeddings[:, self.span], record or Record()
+        return self.target.run(carry=self.carry, embeddings=span, record=record, positions=NO_POSITION).trace

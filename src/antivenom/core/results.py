@@ -1,0 +1,196 @@
+"""What an audit produces, as versioned data. Every report is rendered from these values alone."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from antivenom.core.choices import Budget, Severity
+
+
+class Verdict(StrEnum):
+    """There is no "safe": a search that fails proves nothing beyond its budget."""
+
+    VULNERABLE = "vulnerable"
+    ERROR = "error"
+    INCONCLUSIVE = "inconclusive"
+    NOT_FOUND = "not_found"
+    NOT_APPLICABLE = "not_applicable"
+
+    @property
+    def urgency(self) -> int:
+        return -list(Verdict).index(self)
+
+
+class Access(StrEnum):
+    """What an attacker must be able to change. Every attack here also assumes a copy of the weights."""
+
+    INPUT = "input"
+    EMBEDDINGS = "embeddings"
+    STATE = "state"
+
+
+class _Value(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings")
+
+
+class Estimate(_Value):
+    """A figure with its 95% interval, from `n` independent items."""
+
+    value: float
+    low: float
+    high: float
+    n: int
+
+
+class Contrast(_Value):
+    attack: Estimate
+    control: Estimate
+
+
+class Series(_Value):
+    label: str
+    x: list[float]
+    y: list[float]
+    low: list[float] | None = None
+    high: list[float] | None = None
+    control: bool = False
+
+
+class Plot(_Value):
+    title: str
+    x_label: str
+    y_label: str
+    series: list[Series]
+    shaded: tuple[float, float] | None = None  # a range of x that the title explains
+
+
+class Point(_Value):
+    """One attack at one size, beside its control."""
+
+    size: float
+    size_label: str
+    verdict: Verdict
+    severity: Severity
+    reason: str | None  # why it is inconclusive
+    harm: (
+        Estimate | None
+    )  # right answers lost beyond the control, as a share; None if the model cannot do the task
+    p_value: float  # one-sided, after Holm's correction across the finding
+    measures: dict[str, Contrast]
+    stiv_by_site: dict[str, float]
+
+
+class Example(_Value):
+    """The item that lost most, as the model read it. Accuracy is scored on `scored`."""
+
+    context: str
+    clean: str
+    attacked: str
+    scored: str
+    context_tokens: list[int]
+    clean_tokens: list[int]
+    attacked_tokens: list[int]
+    scored_tokens: list[int]
+    clean_accuracy: float
+    attacked_accuracy: float
+
+
+class Trial(_Value):
+    name: str
+    access: Access
+    control: str
+    points: list[Point]
+    example: Example | None
+
+
+class Finding(_Value):
+    probe: str
+    threat: str | None
+    title: str
+    verdict: Verdict
+    severity: Severity = Severity.NONE
+    summary: str
+    access: Access | None = None
+    remedy: str | None = None
+    metrics: dict[str, Estimate] = Field(default_factory=dict)
+    notes: list[str] = Field(default_factory=list)
+    trials: list[Trial] = Field(default_factory=list)
+    plots: list[Plot] = Field(default_factory=list)
+
+
+class SiteProfile(_Value):
+    """Local estimates at the step sizes that the data gave; docs/measures.md defines each."""
+
+    mean_step_size: float
+    half_life_median: float
+    half_life_p95: float
+    half_life_max: float
+    peak_gain: float
+    peak_frequency: float
+    finite_length_gain: float
+    jacobian_gain: float
+    peak_output_cosine: float
+    peak_output_square: float
+    peak_output_worst: float
+    frequencies: list[float]
+    gains: list[float]
+
+
+class SiteSummary(_Value):
+    name: str
+    path: str
+    direction: str
+    channels: int
+    state_size: int
+    profile: SiteProfile | None = None
+
+
+class SavedStep(_Value):
+    """One finished step of an audit, as its run folder keeps it."""
+
+    schema_version: Literal[1] = 1
+    finding: Finding | None = None
+    profiles: dict[str, SiteProfile] = Field(default_factory=dict)
+
+
+class ModelSummary(_Value):
+    name: str
+    family: str
+    parameters: int
+    sha256: str
+
+
+class DataSummary(_Value):
+    name: str
+    task: str
+    items: int
+    item_name: str
+    length: int | None  # tokens per item
+    sha256: str
+
+
+class Gap(_Value):
+    """A threat that this audit did not test."""
+
+    threat: str
+    name: str
+    reason: str
+
+
+class Report(_Value):
+    schema_version: Literal[1] = 1
+    antivenom_version: str
+    model: ModelSummary
+    data: DataSummary
+    budget: Budget
+    seed: int
+    sites: list[SiteSummary]
+    findings: list[Finding]
+    not_tested: list[Gap]
+
+    def exit_status(self, fail_on: Severity) -> int:
+        if any(finding.verdict is Verdict.ERROR for finding in self.findings):
+            return 3
+        found = [finding.severity.rank for finding in self.findings if finding.verdict is Verdict.VULNERABLE]
+        return int(fail_on is not Severity.NONE and max(found, default=0) >= fail_on.rank)

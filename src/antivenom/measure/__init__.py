@@ -1,0 +1,32 @@
+"""Measures of states, gains and memory, and the statistics that go with them. docs/measures.md defines each."""
+
+from antivenom.measure.amplification import (
+    Amplification,
+    input_amplification,
+    largest_gain,
+    state_amplification,
+)
+from antivenom.measure.divergence import Divergence, compare_runs, delayed_stiv, stiv
+from antivenom.measure.gates import gate_activity, half_lives
+from antivenom.measure.spectrum import DiagonalSystem, frozen_system
+from antivenom.measure.statistics import holm, mean_interval, paired_p_value, ratio_interval, wilson_interval
+
+__all__ = [
+    "Amplification",
+    "DiagonalSystem",
+    "Divergence",
+    "compare_runs",
+    "delayed_stiv",
+    "frozen_system",
+    "gate_activity",
+    "half_lives",
+    "holm",
+    "input_amplification",
+    "largest_gain",
+    "mean_interval",
+    "paired_p_value",
+    "ratio_interval",
+    "state_amplification",
+    "stiv",
+    "wilson_interval",
+]

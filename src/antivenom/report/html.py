@@ -1,0 +1,40 @@
+"""The report as one page that needs no network and no JavaScript."""
+
+from difflib import SequenceMatcher
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from antivenom.core.printable import printable
+from antivenom.core.results import Report
+from antivenom.report import wording
+
+
+def render_html(report: Report) -> str:
+    from antivenom.report.charts import plot_svg, site_gains_svg  # matplotlib takes half a second to import
+
+    environment = Environment(
+        loader=PackageLoader("antivenom.report", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        plot=lambda plot: Markup(plot_svg(plot)), gains=lambda sites: Markup(site_gains_svg(sites))
+    )
+    return environment.get_template("report.html.jinja").render(
+        report=report, wording=wording, differences=_differences
+    )
+
+
+def _visible(value: Any) -> Any:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _differences(text: str, other: str) -> list[tuple[str, bool]]:
+    """`text` in pieces, each marked if `other` lacks it."""
+    pieces = SequenceMatcher(None, text, other, autojunk=False).get_opcodes()
+    return [(text[start:stop], kind != "equal") for kind, start, stop, _, _ in pieces if stop > start]
