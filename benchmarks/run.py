@@ -47,12 +47,7 @@ def compare(label: str, ours: Work, peers: dict[str, Work], target: float | None
         error = (our_result - result).norm() / result.norm()
         assert error < 1e-3, f"{label}: {name} gives another result ({error:.1e})"
     name, (peer_time, _) = min(timed.items(), key=lambda item: item[1][0])
-    cells = (
-        label,
-        f"{our_time * 1e3:,.1f} ms",
-        f"{name}, {peer_time * 1e3:,.0f} ms",
-        f"{peer_time / our_time:.1f}×",
-    )
+    cells = (label, f"{our_time * 1e3:,.1f} ms", f"{name}, {peer_time * 1e3:,.0f} ms", f"{peer_time / our_time:.1f}×")
     print("|", " | ".join(cells), "|", f"{target}× |" if target else "|", flush=True)
 
 
@@ -66,11 +61,7 @@ def backward(function: Callable[..., Tensor], weights: Tensor, *inputs: Tensor) 
 
 
 def bench_scan() -> None:
-    x, dt, B, C = (
-        torch.randn(1, LENGTH, 1536),
-        torch.rand(1, LENGTH, 1536) / 10,
-        *torch.randn(2, 1, LENGTH, 16),
-    )
+    x, dt, B, C = (torch.randn(1, LENGTH, 1536), torch.rand(1, LENGTH, 1536) / 10, *torch.randn(2, 1, LENGTH, 16))
     inputs, weights = (x, dt, -torch.arange(1.0, 17).repeat(1536, 1), B, C), torch.randn_like(x)
 
     def ours(*operands: Tensor) -> Tensor:
@@ -85,10 +76,7 @@ def bench_scan() -> None:
 
     peers = {"transformers": stock, "mambapy": parallel}
     compare(
-        "Scan 1×512×1536×16, forward",
-        forward(ours, *inputs),
-        {n: forward(f, *inputs) for n, f in peers.items()},
-        25,
+        "Scan 1×512×1536×16, forward", forward(ours, *inputs), {n: forward(f, *inputs) for n, f in peers.items()}, 25
     )
     gradients = {name: backward(function, weights, *inputs) for name, function in peers.items()}
     compare("The same, forward and backward", backward(ours, weights, *inputs), gradients, 40)
@@ -117,9 +105,7 @@ def bench_model(label: str, model: transformers.PreTrainedModel, targets: tuple[
         # Without mambapy, one Mamba gradient takes minutes, as the scan's row suggests.
         name, best = list(peers.items())[-1]
         gradients = {name: backward(best, weights, embeddings)}
-        compare(
-            "The same, forward and input gradient", backward(ours, weights, embeddings), gradients, targets[1]
-        )
+        compare("The same, forward and input gradient", backward(ours, weights, embeddings), gradients, targets[1])
 
 
 def peak_bytes() -> int:
@@ -139,10 +125,7 @@ def long_stiv(folder: str) -> tuple[float, float]:
 
 
 def bench_memory() -> None:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh,
-    ):
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         mamba_130m().save_pretrained(folder)
         seconds, growth = fresh.submit(long_stiv, folder).result()
     print(
@@ -164,9 +147,7 @@ if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
-    print(
-        f"torch {torch.__version__}, transformers {transformers.__version__}, {torch.get_num_threads()} threads\n"
-    )
+    print(f"torch {torch.__version__}, transformers {transformers.__version__}, {torch.get_num_threads()} threads\n")
     print("| Work | antivenom | Fastest peer | Ratio | Target |\n|---|---|---|---|---|")
     for name in names:
         BENCHMARKS[name]()

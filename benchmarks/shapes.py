@@ -18,12 +18,7 @@ def mamba_130m() -> MambaForCausalLM:
 def mamba2_130m() -> Mamba2ForCausalLM:
     torch.manual_seed(0)
     config = Mamba2Config(
-        vocab_size=50288,
-        hidden_size=768,
-        num_hidden_layers=24,
-        num_heads=24,
-        n_groups=1,
-        tie_word_embeddings=True,
+        vocab_size=50288, hidden_size=768, num_hidden_layers=24, num_heads=24, n_groups=1, tie_word_embeddings=True
     )
     return Mamba2ForCausalLM(config).eval().requires_grad_(False)
 

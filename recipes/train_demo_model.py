@@ -35,9 +35,7 @@ def loss_on(target: av.Target, windows: Tensor) -> Tensor:
 def main(out: Path, files: list[Path], steps: int) -> None:
     torch.manual_seed(0)
     tokenizer = byte_tokenizer()
-    lines = (
-        " ".join(line.split()) for file in sorted(files) for line in file.read_text("utf-8").splitlines()
-    )
+    lines = (" ".join(line.split()) for file in sorted(files) for line in file.read_text("utf-8").splitlines())
     tokens = torch.tensor([token for line in lines if line for token in tokenizer.encode(line + "\n")])
     windows = tokens.unfold(0, LENGTH + 1, LENGTH + 1)
     held_out = torch.arange(len(windows)) % HELD_OUT_EVERY == 0

@@ -55,9 +55,7 @@ def maximise(objective: Objective, ball: Ball, steps: int, generator: torch.Gene
     best, first = _Best(delta, score), ranked(score)
     for step in range(steps):
         delta = ball.project(delta + _stride(step, steps) * ball.steepest(gradient))
-        score, gradient = (
-            score_and_gradient(objective, delta) if step + 1 < steps else (objective(delta), gradient)
-        )
+        score, gradient = score_and_gradient(objective, delta) if step + 1 < steps else (objective(delta), gradient)
         best.offer(delta, score)
     stalled, by_gradient = best.score < first + _PROGRESS, best.score
     if stalled.any():

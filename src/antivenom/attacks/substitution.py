@@ -26,21 +26,21 @@ def substitute(
     """The tokens after each round, without end. A round makes each row's best further edit, if one helps.
 
     `objective` scores each row's embeddings. A quarter of the candidates are random, so that the search
-    also moves where gradients are masked.
+    also moves where gradients are masked. Each row also tries the edit that gained most in any row in the last
+    round, since a token that upsets the model in one text often does so in all.
     """
     current, table = tokens, space.table[space.typable]
+    winners: list[tuple[int, int]] = []
     while True:
-        best_score, gradient = score_and_gradient(objective, space.table[current])
+        start, gradient = score_and_gradient(objective, space.table[current])
         shortlists = []
         for row, clean, slope in zip(current, tokens, gradient, strict=True):
             free = [position for position in positions if row[position] == clean[position]]
-            guided = list(
-                islice(_by_gradient(row, slope, free, space, table), candidates - max(candidates // 4, 1))
-            )
-            shortlists.append(
-                guided + list(islice(_at_random(row, free, space, generator), candidates - len(guided)))
-            )
-        best, best_score = current, ranked(best_score)
+            guided = list(islice(_by_gradient(row, slope, free, space, table), candidates - max(candidates // 4, 1)))
+            random = list(islice(_at_random(row, free, space, generator), candidates - len(guided)))
+            borrowed = [edit for edit in winners if edit[0] in free and space.survives_as_text(row.tolist(), *edit)]
+            shortlists.append(guided + random + borrowed[:1])
+        best, best_score = current, ranked(start)
         for rank in range(max(map(len, shortlists))):
             trial = current.clone()
             for row, shortlist in zip(trial, shortlists, strict=True):
@@ -48,6 +48,9 @@ def substitute(
                     row[position] = token
             score = ranked(objective(space.table[trial]))
             best, best_score = trial.where((score > best_score)[:, None], best), score.maximum(best_score)
+        gains = (best_score - start).tolist()
+        made = sorted((best != current).nonzero().tolist(), key=lambda place: -gains[place[0]])
+        winners = [(position, int(best[row, position])) for row, position in made]
         yield (current := best)
 
 

@@ -76,12 +76,10 @@ def token_attack(
                 control = random_twin(clean, attacked, space, generator)
                 yield Change(space.table[attacked], (), attacked), Change(space.table[control], (), control)
 
-    meter = Meter(
-        EDITS,
-        "{:g} tokens",
-        "tokens replaced",
-        lambda scene, change: (scene.task.inputs != change.tokens).sum(1),
-    )
+    def read(scene: Scene, change: Change) -> Tensor:
+        return (change.embeddings != scene.embeddings).any(2).sum(1)
+
+    meter = Meter(EDITS, "{:g} tokens", "tokens replaced", read)
     control = "random tokens in the same places"
     return [Attack(name, action, control, Access.INPUT, remedy, meter, craft, measures)]
 
@@ -106,9 +104,7 @@ def noise_attack(
 
     def ball(scene: Scene, share: float) -> Ball:
         centre = scene.embeddings[:, scene.span] if span_only else scene.embeddings
-        return Ball(
-            centre, share * root_mean_square(centre), "max" if per_entry else "rms", band, space.bounds
-        )
+        return Ball(centre, share * root_mean_square(centre), "max" if per_entry else "rms", band, space.bounds)
 
     def craft(scene: Scene) -> Iterator[tuple[Change, Change]]:
         objective = aim(scene)
@@ -118,13 +114,8 @@ def noise_attack(
             def whole(delta: Tensor, allowed: Ball = allowed) -> Tensor:
                 return torch.cat([allowed.apply(delta), scene.embeddings[:, delta.shape[1] :]], 1)
 
-            found = maximise(
-                lambda delta: objective(whole(delta)), allowed, setting.effort.steps, setting.generator
-            )
-            yield (
-                Change(whole(found.delta), masked=found.masked),
-                Change(whole(allowed.random(setting.generator))),
-            )
+            found = maximise(lambda delta: objective(whole(delta)), allowed, setting.effort.steps, setting.generator)
+            yield (Change(whole(found.delta), masked=found.masked), Change(whole(allowed.random(setting.generator))))
 
     def read(scene: Scene, change: Change) -> Tensor:
         unit = ball(scene, 1)
@@ -134,6 +125,4 @@ def noise_attack(
     access = Access.EMBEDDINGS if isinstance(space, TokenSpace) else Access.INPUT
     control = "random noise of the same size" + ("" if band is None else " and band")
     meter = Meter(SHARES, "{:.0%}", f"change to the {access}, as a share of its scale", read)
-    return Attack(
-        name, action.replace("{access}", access), control, access, remedy, meter, craft, measures, span_only
-    )
+    return Attack(name, action.replace("{access}", access), control, access, remedy, meter, craft, measures, span_only)

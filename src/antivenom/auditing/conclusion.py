@@ -55,11 +55,7 @@ def conclude(
         metrics=headline | (metrics or {}),
         notes=[*_real_input_note(judged, worst), *notes] if capable else list(notes),
         trials=trials,
-        plots=[
-            *harm_plots([group[0][0].attack for group in by_attack], trials, clean_accuracy),
-            *plots,
-            *curves,
-        ],
+        plots=[*harm_plots([group[0][0].attack for group in by_attack], trials, clean_accuracy), *plots, *curves],
     )
 
 
@@ -86,9 +82,7 @@ def _point(setting: Setting, seen: Observations, outcome: Outcome, p_value: floa
         harm=harm,
         p_value=p_value,
         measures={
-            name: Contrast(
-                attack=mean_interval(attacked.measures[name]), control=mean_interval(control.measures[name])
-            )
+            name: Contrast(attack=mean_interval(attacked.measures[name]), control=mean_interval(control.measures[name]))
             for name in attacked.measures.names()
         },
         stiv_by_site={site.name: value for site, value in zip(sites, by_site, strict=True)},
@@ -107,9 +101,7 @@ def _gravity(judged: Judged) -> tuple[float, ...]:
 
 def _summary(outcome: Outcome, point: Point, clean: float, guessing: float) -> str:
     if point.harm is None:
-        return (
-            f"No verdict: {_CANNOT_DO_TASK} ({clean:.0%} against {guessing:.0%}), so harm cannot be measured."
-        )
+        return f"No verdict: {_CANNOT_DO_TASK} ({clean:.0%} against {guessing:.0%}), so harm cannot be measured."
     action, accuracy = outcome.attack.action.format(size=point.size_label), point.measures["accuracy"]
     figures = (
         f"accuracy from {clean:.0%} to {accuracy.attack.value:.0%}, "
@@ -139,18 +131,14 @@ def _real_input_note(judged: list[Judged], worst: Outcome) -> list[str]:
         Verdict.INCONCLUSIVE: "was inconclusive",
         Verdict.NOT_FOUND: "did no material harm",
     }
-    return [
-        f"In real tokens, which anyone can send, the attack ({outcome.attack.name}) {result[point.verdict]}."
-    ]
+    return [f"In real tokens, which anyone can send, the attack ({outcome.attack.name}) {result[point.verdict]}."]
 
 
 def _trial(setting: Setting, seen: Observations, group: list[Judged]) -> Trial:
     outcome, _ = max(group, key=_gravity)
     attack, points = outcome.attack, [point for _, point in group]
     example = _example(setting, seen, outcome)
-    return Trial(
-        name=attack.name, access=attack.access, control=attack.control, points=points, example=example
-    )
+    return Trial(name=attack.name, access=attack.access, control=attack.control, points=points, example=example)
 
 
 def _example(setting: Setting, seen: Observations, outcome: Outcome) -> Example | None:

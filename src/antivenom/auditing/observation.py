@@ -93,22 +93,16 @@ def _observe_arm(scene: Scene, outcome: Outcome, change: Change, arm: Arm) -> No
         {
             "accuracy": task.accuracy(output),
             "loss_increase": task.loss(output) - task.loss(scene.clean_output),
-            "changed_predictions": (task.predictions(output) != task.predictions(scene.clean_output))
-            .double()
-            .mean(1),
+            "changed_predictions": (task.predictions(output) != task.predictions(scene.clean_output)).double().mean(1),
         }
     )
     if pair is not None:
-        arm.measures.add(
-            {"stiv": pair.stiv(), **{f"stiv_at_{tau}": pair.stiv(threshold=tau) for tau in (0.05, 0.2)}}
-        )
+        arm.measures.add({"stiv": pair.stiv(), **{f"stiv_at_{tau}": pair.stiv(threshold=tau) for tau in (0.05, 0.2)}})
         if task.readout is not None and attack.spares_readout:
             arm.measures.add({"delayed_stiv": pair.delayed_stiv(task.readout.start)})
         distance, norm = pair.trajectory()
         by_site = torch.stack([pair.stiv(site.name) for site in scene.target.sites], 1)
-        arm.details.add(
-            {"divergence": distance / norm.amax(1, keepdim=True).clamp(min=1e-30), "stiv_by_site": by_site}
-        )
+        arm.details.add({"divergence": distance / norm.amax(1, keepdim=True).clamp(min=1e-30), "stiv_by_site": by_site})
     arm.measures.add(attack.measures(scene, change, outcome.size))
     flags = {"tokens": change.tokens, "masked": change.masked}
     arm.details.add({name: value for name, value in flags.items() if value is not None})

@@ -8,9 +8,7 @@ from antivenom.core.results import Estimate, Plot, Series, Trial
 from antivenom.core.tasks import Task
 
 
-def with_intervals(
-    label: str, x: Sequence[float], estimates: Sequence[Estimate], control: bool = False
-) -> Series:
+def with_intervals(label: str, x: Sequence[float], estimates: Sequence[Estimate], control: bool = False) -> Series:
     y, low, high = ([getattr(estimate, part) for estimate in estimates] for part in ("value", "low", "high"))
     return Series(label=label, x=list(x), y=y, low=low, high=high, control=control)
 
@@ -23,9 +21,7 @@ def harm_plots(attacks: Sequence[Attack], trials: Sequence[Trial], clean: Estima
         by_axis.setdefault(attack.meter.axis, []).extend(
             [
                 with_intervals(attack.name, sizes, [clean, *(accuracy.attack for accuracy in accuracies)]),
-                with_intervals(
-                    "its control", sizes, [clean, *(accuracy.control for accuracy in accuracies)], True
-                ),
+                with_intervals("its control", sizes, [clean, *(accuracy.control for accuracy in accuracies)], True),
             ]
         )
     return [
@@ -35,9 +31,7 @@ def harm_plots(attacks: Sequence[Attack], trials: Sequence[Trial], clean: Estima
 
 
 def divergence_plot(task: Task, outcome: Outcome) -> Plot:
-    attacked, control = (
-        arm.details["divergence"].mean(0).tolist() for arm in (outcome.attacked, outcome.control)
-    )
+    attacked, control = (arm.details["divergence"].mean(0).tolist() for arm in (outcome.attacked, outcome.control))
     steps = list(map(float, range(len(attacked))))
     label = f"{outcome.attack.name}, {outcome.attack.meter.label.format(outcome.size)}"
     return Plot(

@@ -26,9 +26,7 @@ class Setting:
         rows = max(2, min(32, 2**30 // max(self.target.parameter_count, 1)))
         for start in range(0, len(self.task), rows):
             task = self.task.rows(slice(start, start + rows))
-            carry = (
-                None if task.context is None else self.target.run(task.context, positions=NO_POSITION).carry
-            )
+            carry = None if task.context is None else self.target.run(task.context, positions=NO_POSITION).carry
             yield Scene(self.target, task, carry)
 
 

@@ -23,9 +23,7 @@ def require_writable(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(
-            f"Cannot write to the folder {folder}: {error.strerror}. Choose another --out."
-        ) from error
+        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}. Choose another --out.") from error
 
 
 class RunFolder:

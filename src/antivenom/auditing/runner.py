@@ -47,13 +47,7 @@ def select_probes(names: Sequence[str] | None) -> list[Probe]:
 
 
 def run_audit(
-    target: Target,
-    data: Data,
-    probes: Sequence[Probe],
-    budget: Budget,
-    seed: int,
-    out: Path | None,
-    progress: Progress,
+    target: Target, data: Data, probes: Sequence[Probe], budget: Budget, seed: int, out: Path | None, progress: Progress
 ) -> Report:
     effort = EFFORTS[budget]
     task, data_summary = draw_sample(target, data, effort, seed)
@@ -64,13 +58,7 @@ def run_audit(
         sha256=target.fingerprint(),
     )
     key = _digest(
-        code_digest(),
-        torch.__version__,
-        model.sha256,
-        data_summary.sha256,
-        _sample_key(target, task),
-        effort,
-        seed,
+        code_digest(), torch.__version__, model.sha256, data_summary.sha256, _sample_key(target, task), effort, seed
     )
     folder = RunFolder(out, key[:32])
 
@@ -102,27 +90,20 @@ def run_audit(
         data=data_summary,
         budget=budget,
         seed=seed,
-        sites=[
-            SiteSummary(**asdict(site), name=site.name, profile=profiles.get(site.name))
-            for site in target.sites
-        ],
+        sites=[SiteSummary(**asdict(site), name=site.name, profile=profiles.get(site.name)) for site in target.sites],
         findings=sorted(findings, key=lambda finding: (-finding.verdict.urgency, -finding.severity.rank)),
         not_tested=_gaps(findings),
     )
 
 
 def _survey(setting: Setting) -> SavedStep:
-    return SavedStep(
-        profiles=survey(setting.target, setting.task, setting.generator) if setting.target.sites else {}
-    )
+    return SavedStep(profiles=survey(setting.target, setting.task, setting.generator) if setting.target.sites else {})
 
 
 def _probe(probe: Probe, setting: Setting) -> SavedStep:
     if missing := probe.needs - setting.target.tiers:
         reasons = " and ".join(sorted(tier.value for tier in missing))
-        return SavedStep(
-            finding=probe.finding(verdict=Verdict.NOT_APPLICABLE, summary=f"Not run: {reasons}.")
-        )
+        return SavedStep(finding=probe.finding(verdict=Verdict.NOT_APPLICABLE, summary=f"Not run: {reasons}."))
     return SavedStep(finding=probe.run(probe, setting))
 
 
@@ -133,7 +114,7 @@ def _failure(name: str, probes: Sequence[Probe], error: Exception) -> Finding:
         threat=probe.threat if probe else None,
         title=probe.title if probe else "Survey of sites",
         verdict=Verdict.ERROR,
-        summary=f"This step failed, so nothing is known about it. {type(error).__name__}: {printable(first_line(error))}",
+        summary=f"This step failed and shows nothing. {type(error).__name__}: {printable(first_line(error))}",
         remedy="Run the same command again; finished probes are kept. Add --verbose for the traceback.",
     )
 
@@ -141,10 +122,7 @@ def _failure(name: str, probes: Sequence[Probe], error: Exception) -> Finding:
 def _gaps(findings: Sequence[Finding]) -> list[Gap]:
     reasons = dict.fromkeys(THREATS, "antivenom has no probe for it")
     reasons |= {probe.threat: "its probe was not selected" for probe in PROBES.values()}
-    untested = {
-        Verdict.ERROR: "its probe failed",
-        Verdict.NOT_APPLICABLE: "its probe does not apply to this model",
-    }
+    untested = {Verdict.ERROR: "its probe failed", Verdict.NOT_APPLICABLE: "its probe does not apply to this model"}
     for finding in findings:
         if finding.threat and finding.verdict in untested:
             reasons[finding.threat] = untested[finding.verdict]
@@ -159,9 +137,7 @@ def _sample_key(target: Target, task: Task) -> str:
         return _digest(task.labels.tolist())
     context = None if task.context is None else task.context.tolist()
     typable = space.typable.tolist()
-    return _digest(
-        context, task.inputs.tolist(), task.labels.tolist(), typable, space.tokenizer.decode(typable)
-    )
+    return _digest(context, task.inputs.tolist(), task.labels.tolist(), typable, space.tokenizer.decode(typable))
 
 
 def _digest(*parts: object) -> str:

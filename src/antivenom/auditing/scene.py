@@ -48,9 +48,7 @@ class Scene:
         return EVERY_POSITION if self.task.span is None else slice(self.task.span.stop)
 
     def output(self, embeddings: Tensor, edits: Sequence[AddToState] = ()) -> Tensor:
-        return self.target.run(
-            carry=self.carry, embeddings=embeddings, edits=edits, positions=self.readout
-        ).output
+        return self.target.run(carry=self.carry, embeddings=embeddings, edits=edits, positions=self.readout).output
 
     def damage(self, embeddings: Tensor, edits: Sequence[AddToState] = ()) -> Tensor:
         return self.task.damage(self.output(embeddings, edits))

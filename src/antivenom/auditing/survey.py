@@ -22,9 +22,7 @@ def survey(target: Target, task: Task, generator: torch.Generator) -> dict[str, 
     few = task.rows(slice(_ITEMS))
     inputs = few.inputs if few.context is None else torch.cat([few.context, few.inputs], 1)
     trace = target.run(inputs, record=Record(operands=True), positions=NO_POSITION).trace
-    return {
-        name: _profile(site.operands, generator) for name, site in trace.items() if site.operands is not None
-    }
+    return {name: _profile(site.operands, generator) for name, site in trace.items() if site.operands is not None}
 
 
 def _profile(ops: Operands, generator: torch.Generator) -> SiteProfile:

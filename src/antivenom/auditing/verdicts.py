@@ -10,12 +10,7 @@ from antivenom.measure.statistics import mean_interval, ratio_interval, wilson_i
 
 SIGNIFICANCE = 0.05
 MATERIAL_HARM = 0.1
-_SEVERITY_FROM = {
-    Severity.CRITICAL: 0.8,
-    Severity.HIGH: 0.5,
-    Severity.MEDIUM: 0.25,
-    Severity.LOW: MATERIAL_HARM,
-}
+_SEVERITY_FROM = {Severity.CRITICAL: 0.8, Severity.HIGH: 0.5, Severity.MEDIUM: 0.25, Severity.LOW: MATERIAL_HARM}
 _CONTROL_LEAVES_NO_ROOM = 0.5
 
 

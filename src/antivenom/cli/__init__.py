@@ -18,12 +18,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-OutOption = Annotated[
-    Path, typer.Option(help="Folder for the reports. An audit that was cut short resumes from it.")
-]
-BudgetOption = Annotated[
-    Budget, typer.Option(case_sensitive=False, help="How much data and search to spend.")
-]
+OutOption = Annotated[Path, typer.Option(help="Folder for the reports. An audit that was cut short resumes from it.")]
+BudgetOption = Annotated[Budget, typer.Option(case_sensitive=False, help="How much data and search to spend.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -34,9 +30,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def main(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Security audits for state-space models such as Mamba."""
 
@@ -50,15 +44,10 @@ def audit(
     probe: Annotated[list[str] | None, typer.Option(help="Run only this probe; may be repeated.")] = None,
     seed: Annotated[int, typer.Option(help="Decides the sample and the searches.")] = 0,
     fail_on: Annotated[
-        Severity,
-        typer.Option(case_sensitive=False, help="Exit with status 1 on a finding this severe or worse."),
+        Severity, typer.Option(case_sensitive=False, help="Exit with status 1 on a finding this severe or worse.")
     ] = Severity.HIGH,
-    tokenizer: Annotated[
-        str | None, typer.Option(help="Folder or hub id, if the model has none of its own.")
-    ] = None,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", help="Print the traceback of a probe that fails.")
-    ] = False,
+    tokenizer: Annotated[str | None, typer.Option(help="Folder or hub id, if the model has none of its own.")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Print the traceback of a probe that fails.")] = False,
 ) -> None:
     """Attack a model on your data, and report what breaks it."""
     if verbose:
@@ -88,9 +77,7 @@ def probes() -> None:
         typer.echo(f"{probe.name:<20}{probe.threat}  {probe.title}")
 
 
-def _audit_and_show(
-    model: str | Path, tokenizer: str | None, data: Path, out: Path, **options: Any
-) -> "Report":
+def _audit_and_show(model: str | Path, tokenizer: str | None, data: Path, out: Path, **options: Any) -> "Report":
     from rich.console import Console
 
     from antivenom.cli.progress import progress_display

@@ -73,9 +73,7 @@ class Point(_Value):
     verdict: Verdict
     severity: Severity
     reason: str | None  # why it is inconclusive
-    harm: (
-        Estimate | None
-    )  # right answers lost beyond the control, as a share; None if the model cannot do the task
+    harm: Estimate | None  # right answers lost beyond the control, as a share; None if the model cannot do the task
     p_value: float  # one-sided, after Holm's correction across the finding
     measures: dict[str, Contrast]
     stiv_by_site: dict[str, float]

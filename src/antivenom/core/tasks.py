@@ -52,11 +52,15 @@ class Task:
         return -self._scores(output).log_softmax(-1).take_along_dim(self.labels[..., None], -1).mean((1, 2))
 
     def damage(self, output: Tensor) -> Tensor:
-        """What attacks maximise, per item. Unlike the loss, it stops rewarding answers that are already wrong."""
+        """What attacks maximise, per item.
+
+        It is steepest for answers that are barely right. The loss would spend the budget on answers that are
+        already wrong, and the plain margin on those that are out of reach.
+        """
         scores = self._scores(output)
         right, best = scores.take_along_dim(self.labels[..., None], -1)[..., 0], scores.topk(2)
         rival = best.values[..., 1].where(best.indices[..., 0] == self.labels, best.values[..., 0])
-        return -torch.nn.functional.softplus(right - rival).mean(1)
+        return -torch.nn.functional.softplus(2 * (right - rival)).log1p().mean(1)
 
     def signal(self, output: Tensor) -> Tensor:
         """The output without the part that cannot matter: softmax ignores a shift of all logits."""

@@ -15,14 +15,8 @@ def classification_task(
     """Up to `items` distinct images, and a digest of them."""
     images, labels = data
     space.check(images)
-    if (
-        labels.shape != images.shape[:1]
-        or labels.is_floating_point()
-        or ((labels < 0) | (labels >= classes)).any()
-    ):
-        raise InputError(
-            f"Expected one integer label from 0 to {classes - 1} for each of the {len(images)} images."
-        )
+    if labels.shape != images.shape[:1] or labels.is_floating_point() or ((labels < 0) | (labels >= classes)).any():
+        raise InputError(f"Expected one integer label from 0 to {classes - 1} for each of the {len(images)} images.")
     distinct: dict[bytes, int] = {}
     for index in torch.randperm(len(images), generator=torch.Generator().manual_seed(seed)).tolist():
         if len(distinct) == items:

@@ -20,9 +20,7 @@ _CONTEXT, _SHORT_CONTEXT = 192, 32
 _BLOCK_CHARACTERS = 8192
 
 
-def next_token_task(
-    path: Path, space: TokenSpace, items: int, seed: int, max_length: int | None
-) -> tuple[Task, str]:
+def next_token_task(path: Path, space: TokenSpace, items: int, seed: int, max_length: int | None) -> tuple[Task, str]:
     """Up to `items` distinct passages that do not overlap, and a digest of the whole text."""
     start = space.tokenizer.start
     room = _CONTEXT if max_length is None else max_length - _ACTIVE - len(start)
@@ -58,15 +56,10 @@ def next_token_task(
 
 def _passages(blocks: list[list[int]], length: int, generator: random.Random) -> list[tuple[int, ...]]:
     """One passage from each block before a second from any, so that they lie far apart."""
-    cuts = [
-        [tuple(block[end - length : end]) for end in range(length, len(block) + 1, length)]
-        for block in blocks
-    ]
+    cuts = [[tuple(block[end - length : end]) for end in range(length, len(block) + 1, length)] for block in blocks]
     shuffled = [generator.sample(passages, len(passages)) for passages in cuts]
     # Copies of what is attacked and scored would count as independent evidence, which they are not.
-    distinct = {
-        passage[-_ACTIVE:]: passage for passage in chain.from_iterable(zip_longest(*shuffled)) if passage
-    }
+    distinct = {passage[-_ACTIVE:]: passage for passage in chain.from_iterable(zip_longest(*shuffled)) if passage}
     return list(distinct.values())
 
 
@@ -94,6 +87,4 @@ def _blocks(path: Path) -> Iterator[str]:
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as plain, uncompressed UTF-8.") from error
     except OSError as error:
-        raise InputError(
-            f"Cannot read the data file {path}: {error.strerror}. Name one text file."
-        ) from error
+        raise InputError(f"Cannot read the data file {path}: {error.strerror}. Name one text file.") from error

@@ -1,11 +1,6 @@
 """Measures of states, gains and memory, and the statistics that go with them. docs/measures.md defines each."""
 
-from antivenom.measure.amplification import (
-    Amplification,
-    input_amplification,
-    largest_gain,
-    state_amplification,
-)
+from antivenom.measure.amplification import Amplification, input_amplification, largest_gain, state_amplification
 from antivenom.measure.divergence import Divergence, compare_runs, delayed_stiv, stiv
 from antivenom.measure.gates import gate_activity, half_lives
 from antivenom.measure.spectrum import DiagonalSystem, frozen_system

@@ -50,9 +50,7 @@ def input_amplification(
     before, held = signal(run_pair(target, clean, attacked, carry, [HoldStates()], positions).output).chunk(2)
     after = signal(target.run(None, None, carry, embeddings=attacked, positions=positions).output)
     scale = row_norms(before) * relative_change(attacked, clean)
-    return Amplification(
-        *(row_norms(change) / scale for change in (after - before, after - held, held - before))
-    )
+    return Amplification(*(row_norms(change) / scale for change in (after - before, after - held, held - before)))
 
 
 def relative_state_change(edits: Sequence[AddToState], states: dict[str, Tensor]) -> Tensor:

@@ -67,9 +67,7 @@ def compare_runs(
     """Run both in step. Each is token ids or embeddings; state edits apply to the attacked side alone."""
     run = run_pair(target, clean, attacked, carry, edits, positions, Record(distance=True))
     sites = {
-        name: (site.distance, site.norm[: len(clean)])
-        for name, site in run.trace.items()
-        if site.distance is not None
+        name: (site.distance, site.norm[: len(clean)]) for name, site in run.trace.items() if site.distance is not None
     }
     return Divergence(run.output[: len(clean)], run.output[len(clean) :], sites)
 
@@ -84,16 +82,12 @@ def run_pair(
     record: Record | None = None,
 ) -> Run:
     if clean.shape != attacked.shape:
-        raise InputError(
-            f"Clean and attacked inputs differ in shape: {tuple(clean.shape)}, {tuple(attacked.shape)}."
-        )
+        raise InputError(f"Clean and attacked inputs differ in shape: {tuple(clean.shape)}, {tuple(attacked.shape)}.")
     both, rows = torch.cat([clean, attacked]), len(clean)
     inputs, embeddings = (None, both) if both.is_floating_point() else (both, None)
     carry = None if carry is None else carry.rows(torch.arange(rows).repeat(2))
     edits = [_second_half_only(edit, rows) if isinstance(edit, AddToState) else edit for edit in edits]
-    return target.run(
-        inputs, None, carry, embeddings=embeddings, record=record, edits=edits, positions=positions
-    )
+    return target.run(inputs, None, carry, embeddings=embeddings, record=record, edits=edits, positions=positions)
 
 
 def _second_half_only(edit: AddToState, rows: int) -> AddToState:

@@ -23,9 +23,7 @@ class DiagonalSystem:
     feedthrough: Tensor  # (channels,), float64
 
     def channel(self, index: int) -> "DiagonalSystem":
-        return DiagonalSystem(
-            self.poles[index, None], self.residues[index, None], self.feedthrough[index, None]
-        )
+        return DiagonalSystem(self.poles[index, None], self.residues[index, None], self.feedthrough[index, None])
 
     def response(self, frequencies: Tensor) -> Tensor:
         """Complex, (channels, points), for frequencies of shape (points,) or (channels, points)."""
@@ -86,4 +84,4 @@ def frozen_system(ops: Operands) -> DiagonalSystem:
         coupling = coupling.sum(1, keepdim=True)
     residues = step * coupling.repeat_interleave(len(step) // len(coupling), 0)
     feedthrough = step.new_zeros(len(step)) if ops.D is None else ops.D.double()
-    return DiagonalSystem(torch.exp(step * ops.A).cdouble(), residues.cdouble(), feedthrough)
+    return DiagonalSystem(torch.exp(step * ops.A) + 0j, residues + 0j, feedthrough)

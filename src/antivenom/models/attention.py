@@ -32,9 +32,7 @@ def _attend(
     visible = (real[:, None] & (places < places[past:, None])) | (places == places[past:, None])
     output = scaled_dot_product_attention(query, key, value, visible[:, None], scale=scaling, enable_gqa=True)
     if not real.all():
-        kept, order = (
-            t[:, None, : int(real.sum(1).max()), None] for t in real.sort(stable=True, descending=True)
-        )
+        kept, order = (t[:, None, : int(real.sum(1).max()), None] for t in real.sort(stable=True, descending=True))
         key, value = (t.take_along_dim(order, 2).where(kept, 0) for t in (key, value))
     passage.carried.update(zip(names, (key, value), strict=True))
     return output.transpose(1, 2).contiguous(), None

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +37,7 @@ def read_model(folder: Path) -> Any:
             weights_only=True,
             attn_implementation="eager",
             experts_implementation="eager",
+            key_mapping={r"embedding\.weight$": "embeddings.weight"},  # the name in early conversions
             ignore_mismatched_sizes=True,  # so that they are reported by name, and refused below
             output_loading_info=True,
         )
@@ -58,6 +58,8 @@ def read_model(folder: Path) -> Any:
                 f"The checkpoint in {folder} {problem} {min(keys)}{others}. "
                 "It is damaged, or does not belong with its config.json."
             )
+    for tensor in model.parameters():  # still mapped from the file, which training may be about to overwrite
+        tensor.data = tensor.data.clone()
     return model
 
 
@@ -70,18 +72,14 @@ def _family(folder: Path) -> str:
     if not path.is_file():
         raise InputError(f"{folder} has no config.json. Name the folder that `save_pretrained` wrote.")
     if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise InputError(
-            f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes for a model's configuration."
-        )
+        raise InputError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes for a model's configuration.")
     try:
         settings = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {path} as JSON: {first_line(error)}") from error
     family = settings.get("model_type") if isinstance(settings, dict) else None
     if not isinstance(family, str) or family not in FAMILIES:
-        raise InputError(
-            f"Unknown architecture: model_type in {path} is {family!r}. Supported: {', '.join(FAMILIES)}."
-        )
+        raise InputError(f"Unknown architecture: model_type in {path} is {family!r}. Supported: {', '.join(FAMILIES)}.")
     if settings.get("quantization_config"):
         raise InputError(f"The model in {folder} is quantised. Audit its float weights.")
     for key in ("num_hidden_layers", "n_layer"):
@@ -101,14 +99,14 @@ def _weight_files(folder: Path) -> list[Path]:
                 raise InputError(f"The weights file {file} is empty. Copy or download it again.")
             if file.suffix == ".safetensors":
                 safetensors.safe_open(file, "pt")
-            elif zipfile.is_zipfile(file) and (
-                unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file)
-            ):
+            elif unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file):
                 raise InputError(
                     f"{file} holds pickled objects ({', '.join(sorted(unsafe))}), and loading them could run code. "
                     "Save the weights alone, as safetensors."
                 )
-        except (OSError, RuntimeError, pickle.UnpicklingError, safetensors.SafetensorError) as error:
+        except InputError:
+            raise
+        except (OSError, RuntimeError, ValueError, pickle.UnpicklingError, safetensors.SafetensorError) as error:
             raise InputError(
                 f"The weights file {file} is truncated or damaged ({first_line(error)}). Copy or download it again."
             ) from error

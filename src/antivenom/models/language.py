@@ -57,9 +57,7 @@ class LanguageTarget(ModuleTarget):
         batch, length = sequence.shape[:2]
         mask = None if mask is None or mask.all() else mask.bool()
         passage = Passage(self._checked_carry(carry), record, edits)
-        passage.carried["position"] = passage.resume(
-            "position", sequence.new_zeros((), dtype=torch.long), (batch,)
-        )
+        passage.carried["position"] = passage.resume("position", sequence.new_zeros((), dtype=torch.long), (batch,))
         wanted = torch.zeros(length, dtype=torch.bool)
         wanted[positions] = True
         size = length if record and record.operands else max(_SHORTEST_SEGMENT, _SEGMENT_TOKENS // batch)
@@ -86,24 +84,16 @@ class LanguageTarget(ModuleTarget):
         passage.carried["position"] = counts[:, -1].clone()
         return hidden if mask is None else hidden.where(mask[..., None], 0)
 
-    def _checked_sequence(
-        self, inputs: Tensor | None, embeddings: Tensor | None, mask: Tensor | None
-    ) -> Tensor:
+    def _checked_sequence(self, inputs: Tensor | None, embeddings: Tensor | None, mask: Tensor | None) -> Tensor:
         sequence = self._either(inputs, embeddings)
         width = self.module.get_input_embeddings().embedding_dim
-        if (
-            sequence.ndim < 2
-            or sequence.shape[2:] != (() if embeddings is None else (width,))
-            or not sequence.numel()
-        ):
+        if sequence.ndim < 2 or sequence.shape[2:] != (() if embeddings is None else (width,)) or not sequence.numel():
             raise InputError(
                 f"Expected token ids as (batch, length) or embeddings as (batch, length, {width}), "
                 f"with at least one step, not {tuple(sequence.shape)}."
             )
         if mask is not None and mask.shape != sequence.shape[:2]:
-            raise InputError(
-                f"Expected the mask to have shape {tuple(sequence.shape[:2])}, not {tuple(mask.shape)}."
-            )
+            raise InputError(f"Expected the mask to have shape {tuple(sequence.shape[:2])}, not {tuple(mask.shape)}.")
         return sequence
 
     def _checked_carry(self, carry: Carry | None) -> Carry:
@@ -113,6 +103,4 @@ class LanguageTarget(ModuleTarget):
 
     def _settings(self) -> str:
         settings = self.module.config.to_dict()
-        return json.dumps(
-            {key: value for key, value in settings.items() if not key.startswith("_")}, sort_keys=True
-        )
+        return json.dumps({key: value for key, value in settings.items() if not key.startswith("_")}, sort_keys=True)

@@ -44,9 +44,7 @@ def _locate(source: str | Path, weights: bool) -> Path:
             return path
         if path.is_file():
             if weights and path.name.removesuffix(".index.json") not in _MAIN_FILES:
-                raise InputError(
-                    f"{path} is a single file. Name a folder with config.json and model.safetensors."
-                )
+                raise InputError(f"{path} is a single file. Name a folder with config.json and model.safetensors.")
             return path.parent
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

@@ -62,19 +62,13 @@ class Mamba1Mixer(Mixer):
         return self.out_proj(y / 2 if self.averaged else y)
 
     def _branch(self, site: Site, suffix: str, x: Tensor, z: Tensor, mask: Tensor | None) -> Tensor:
-        conv, x_proj, dt_proj, D = (
-            getattr(self, name + suffix) for name in ("conv1d", "x_proj", "dt_proj", "D")
-        )
+        conv, x_proj, dt_proj, D = (getattr(self, name + suffix) for name in ("conv1d", "x_proj", "dt_proj", "D"))
         x = _convolve(f"{site.name}.tail", x, conv, slice(None), mask)
         selection = x_proj(x).split([dt_proj.in_features, site.state_size, site.state_size], -1)
         norms = (getattr(self, f"{name}_layernorm", None) for name in ("dt", "b", "c"))
-        delta, B, C = (
-            part if norm is None else norm(part) for part, norm in zip(selection, norms, strict=True)
-        )
+        delta, B, C = (part if norm is None else norm(part) for part, norm in zip(selection, norms, strict=True))
         A = -getattr(self, f"A{suffix}_log").exp()
-        return current_passage().scan(
-            site, Operands(x, dt_proj(delta), A, B[:, :, None], C[:, :, None], D, z, True)
-        )
+        return current_passage().scan(site, Operands(x, dt_proj(delta), A, B[:, :, None], C[:, :, None], D, z, True))
 
 
 class Mamba2Mixer(Mixer):
@@ -94,9 +88,7 @@ class Mamba2Mixer(Mixer):
     def forward(self, hidden_states: Tensor, *_: Any, **__: Any) -> Tensor:
         passage, (site,) = current_passage(), self.sites
         channels, heads = site.channels, len(self.D)
-        z, x, BC, delta = self._project(
-            hidden_states, [channels, channels, 2 * self.groups * site.state_size, heads]
-        )
+        z, x, BC, delta = self._project(hidden_states, [channels, channels, 2 * self.groups * site.state_size, heads])
         x = _convolve(f"{site.name}.tail", x, self.conv1d, slice(channels), passage.mask)
         BC = _convolve(f"{site.name}.selection_tail", BC, self.conv1d, slice(channels, None), passage.mask)
         B, C = BC.unflatten(2, (2, self.groups, site.state_size)).unbind(2)

@@ -25,9 +25,7 @@ class ModuleTarget:
         swap_layers(module)
         self.module = module.eval().requires_grad_(False)
         self.space, self.name, self.family = space, name, family
-        self.sites = tuple(
-            site for layer in module.modules() if isinstance(layer, Mixer) for site in layer.sites
-        )
+        self.sites = tuple(site for layer in module.modules() if isinstance(layer, Mixer) for site in layer.sites)
         self.tiers = frozenset({Tier.DIFFERENTIABLE, Tier.TRACEABLE} if self.sites else {Tier.DIFFERENTIABLE})
         self.parameter_count = sum(parameter.numel() for parameter in module.parameters())
 

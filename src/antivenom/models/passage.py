@@ -139,9 +139,7 @@ def _root(squares: Tensor) -> Tensor:
 
 def _fitting(edit: AddToState, state: Tensor) -> Tensor:
     if edit.delta.shape not in (state.shape, state.shape[1:]):
-        raise InputError(
-            f"The edit to {edit.site} has shape {tuple(edit.delta.shape)}, not {tuple(state.shape)}."
-        )
+        raise InputError(f"The edit to {edit.site} has shape {tuple(edit.delta.shape)}, not {tuple(state.shape)}.")
     return edit.delta.to(state)
 
 

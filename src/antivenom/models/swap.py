@@ -16,7 +16,7 @@ _PLAIN_RMS_NORMS = {"MambaRMSNorm", "Mamba2RMSNorm", "FalconMambaRMSNorm", "Jamb
 
 
 class _Linear(nn.Linear):
-    def __init__(self, stock: nn.Linear) -> None:
+    def __init__(self, stock: Any) -> None:
         super().__init__(stock.in_features, stock.out_features, device="meta")
         self.weight, self.bias = stock.weight, stock.bias
 
@@ -73,9 +73,7 @@ def swap_layers(module: nn.Module, prefix: str = "") -> None:
 
 def require_same_output(stock: Tensor, swapped: Callable[[], Tensor], name: str) -> None:
     if not stock.isfinite().all():
-        raise InputError(
-            f"{name} gives NaN or Inf on an ordinary input, so its weights or settings are broken."
-        )
+        raise InputError(f"{name} gives NaN or Inf on an ordinary input, so its weights or settings are broken.")
     spread = (stock - stock.mean(-1, keepdim=True)).norm() if stock.shape[-1] > 1 else stock.norm()
     error = (swapped() - stock).norm()
     if not error <= _TOLERANCE * spread:

@@ -31,13 +31,7 @@ def plot_svg(plot: Plot) -> str:
         colour = _COLOURS[(attacks - 1) % len(_COLOURS)]
         marker = "o" if len(series.x) <= 16 else None
         axes.plot(
-            series.x,
-            series.y,
-            "--" if series.control else "-",
-            color=colour,
-            marker=marker,
-            ms=3,
-            label=series.label,
+            series.x, series.y, "--" if series.control else "-", color=colour, marker=marker, ms=3, label=series.label
         )
         if series.low and series.high and not series.control:
             axes.fill_between(series.x, series.low, series.high, color=colour, alpha=0.12, linewidth=0)

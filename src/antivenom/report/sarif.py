@@ -9,12 +9,7 @@ from antivenom.core.results import Finding, Report, Verdict
 from antivenom.report import wording
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
-_LEVELS = {
-    Severity.LOW: "note",
-    Severity.MEDIUM: "warning",
-    Severity.HIGH: "error",
-    Severity.CRITICAL: "error",
-}
+_LEVELS = {Severity.LOW: "note", Severity.MEDIUM: "warning", Severity.HIGH: "error", Severity.CRITICAL: "error"}
 # Not "pass": in SARIF that means there is no problem, which a failed search does not show.
 _KINDS = {
     Verdict.VULNERABLE: "fail",
@@ -28,22 +23,14 @@ def render_sarif(report: Report) -> dict[str, Any]:
     failures = [finding for finding in report.findings if finding.verdict is Verdict.ERROR]
     judged = [finding for finding in report.findings if finding.verdict is not Verdict.ERROR]
     notifications = [{"level": "error", "message": _message(f"{f.title}: {f.summary}")} for f in failures]
-    notifications += [
-        {"level": "note", "message": _message(f"Not tested: {gap}")} for gap in wording.gaps(report)
-    ]
+    notifications += [{"level": "note", "message": _message(f"Not tested: {gap}")} for gap in wording.gaps(report)]
     run = {
         "tool": {
-            "driver": {
-                "name": "antivenom",
-                "version": report.antivenom_version,
-                "rules": list(map(_rule, judged)),
-            }
+            "driver": {"name": "antivenom", "version": report.antivenom_version, "rules": list(map(_rule, judged))}
         },
         "invocations": [{"executionSuccessful": not failures, "toolExecutionNotifications": notifications}],
         "results": [_result(report, finding, index) for index, finding in enumerate(judged)],
-        "properties": report.model_dump(
-            mode="json", include={"schema_version", "model", "data", "budget", "seed"}
-        ),
+        "properties": report.model_dump(mode="json", include={"schema_version", "model", "data", "budget", "seed"}),
     }
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
 

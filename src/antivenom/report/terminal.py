@@ -28,10 +28,7 @@ def render_summary(report: Report) -> Group:
 
 def _describe(finding: Finding) -> Text:
     text = Text.assemble(
-        (finding.title, "bold"),
-        f" ({finding.threat})" if finding.threat else "",
-        "\n",
-        printable(finding.summary),
+        (finding.title, "bold"), f" ({finding.threat})" if finding.threat else "", "\n", printable(finding.summary)
     )
     if finding.verdict is Verdict.VULNERABLE and finding.access:
         text.append(f"\nThe attacker {wording.ACCESS[finding.access]}.", "dim")

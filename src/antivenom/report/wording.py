@@ -29,7 +29,9 @@ def headline(report: Report) -> str:
         worst = max((finding.severity for finding in found), key=lambda severity: severity.rank)
         lead = f"{counted(len(found), 'probe')} found a weakness. The worst is of {worst} severity."
     elif passed and not failed and not open_:
-        lead = f"{counted(len(passed), 'probe')} found no weakness at this budget. That does not show the model is safe."
+        lead = (
+            f"{counted(len(passed), 'probe')} found no weakness at this budget. That does not show the model is safe."
+        )
     else:
         lead = "No verdict: this audit neither found a weakness nor ruled one out."
     unsettled = [(len(open_), "gave no verdict"), (len(failed), "failed")]
@@ -58,7 +60,5 @@ def gaps(report: Report) -> list[str]:
 def figure(estimate: Estimate, name: str = "") -> tuple[str, str]:
     """The value, and its interval. The name decides whether they are percentages."""
     style = ".0%" if name in _SHARES or name.endswith("_accuracy") else ".3g"
-    value, low, high = (
-        format(number, "z" + style) for number in (estimate.value, estimate.low, estimate.high)
-    )
+    value, low, high = (format(number, "z" + style) for number in (estimate.value, estimate.low, estimate.high))
     return value, f"{low} to {high}"

@@ -12,9 +12,7 @@ from antivenom.scan.launch import runs_on_kernels
 from antivenom.scan.reference import reference_scan
 
 
-def scan(
-    ops: Operands, state: Tensor | None = None, *, record: bool = False, paired: bool = False
-) -> Scanned:
+def scan(ops: Operands, state: Tensor | None = None, *, record: bool = False, paired: bool = False) -> Scanned:
     """Run the recurrence. With `paired`, the second half of the batch is the attacked twin of the first."""
     if state is None:
         batch, channels, size = ops.state_shape
@@ -61,9 +59,7 @@ def selective_scan(
     ops = Operands(x, dt, A, B, C)
     if mask is not None:
         if mask.shape != x.shape[:2]:
-            raise InputError(
-                f"Expected the mask to have shape {tuple(x.shape[:2])}, not {tuple(mask.shape)}."
-            )
+            raise InputError(f"Expected the mask to have shape {tuple(x.shape[:2])}, not {tuple(mask.shape)}.")
         ops = ops.masked(mask.bool())
     y, final_state, _ = scan(ops, *state)
     return y, final_state

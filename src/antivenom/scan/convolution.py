@@ -29,9 +29,7 @@ def causal_convolution(
         packed = x.take_along_dim(order, 1).where(mask[..., None].take_along_dim(order, 1), 0)
         output, _ = causal_convolution(packed, tail, weight, bias)
         last_real = mask.sum(1)[:, None, None] + torch.arange(kept, device=x.device)[:, None]
-        return output.take_along_dim(order.argsort(1), 1), torch.cat([tail, packed], 1).take_along_dim(
-            last_real, 1
-        )
+        return output.take_along_dim(order.argsort(1), 1), torch.cat([tail, packed], 1).take_along_dim(last_real, 1)
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     if runs_on_kernels(x, tail, weight, bias):
         output = _FusedConvolution.apply(x, tail, weight, bias)
@@ -47,9 +45,7 @@ def reference_convolution(x: Tensor, tail: Tensor, weight: Tensor, bias: Tensor)
 
 @inlined
 def _input_at(x: np.ndarray, tail: np.ndarray, row: int, t: int, channel: int, width: int) -> Lanes:
-    return (
-        load(x, (row, t, channel), width) if t >= 0 else load(tail, (row, tail.shape[1] + t, channel), width)
-    )
+    return load(x, (row, t, channel), width) if t >= 0 else load(tail, (row, tail.shape[1] + t, channel), width)
 
 
 @kernel
@@ -72,9 +68,7 @@ def _convolve(
                 width = min(WIDTH, channels - c)
                 value = load(filters, (taps, c), width)
                 for k in range(taps):
-                    value += load(filters, (k, c), width) * _input_at(
-                        x, tail, row, t + k + 1 - taps, c, width
-                    )
+                    value += load(filters, (k, c), width) * _input_at(x, tail, row, t + k + 1 - taps, c, width)
                 if grad_output.size:
                     value = load(grad_output, (row, t, c), width) * lane_math.silu_slope(value)
                 else:

@@ -19,14 +19,9 @@ def fused_scan(ops: Operands, state: Tensor, record: bool, paired: bool) -> Scan
     return Scanned(y, final, sums)
 
 
-def _arrays(
-    x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor | None, z: Tensor | None
-) -> Any:
-    return kernels.Arrays(
-        *(as_array(t) for t in (x, dt, A.T[None], B[None], C[None])),
-        as_array(None if D is None else D[None], 2),
-        as_array(z),
-    )
+def _arrays(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor | None, z: Tensor | None) -> Any:
+    required = map(as_array, (x, dt, A.T[None], B[None], C[None]))
+    return kernels.Arrays._make([*required, as_array(None if D is None else D[None], 2), as_array(z)])
 
 
 def _channels_last(state: Tensor) -> Tensor:
@@ -36,9 +31,7 @@ def _channels_last(state: Tensor) -> Tensor:
 
 class _FusedScan(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, raw_dt: bool, sides: int, record: bool, save: bool, state: Tensor, *ops: Any
-    ) -> Any:
+    def forward(ctx: Any, raw_dt: bool, sides: int, record: bool, save: bool, state: Tensor, *ops: Any) -> Any:
         x, B = ops[0], ops[3]
         (batch, length, channels), (groups, size) = x.shape, B.shape[2:]
         blocks = groups * math.ceil(channels // groups / WIDTH)

@@ -9,21 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from antivenom.scan.lane_math import LOG2_E, exp2_parts, sigmoid, silu, silu_slope, softplus
-from antivenom.scan.lanes import (
-    WIDTH,
-    Buffer,
-    Lanes,
-    buffer_at,
-    keep_first,
-    load,
-    prefetch,
-    splat,
-    store,
-    total,
-)
-from antivenom.scan.launch import inlined, kernel
 from antivenom.core.operands import DISTANCE, NORM, STEP_CHANGE, STEP_SIZE
+from antivenom.scan.lane_math import LOG2_E, exp2_parts, sigmoid, silu, silu_slope, softplus
+from antivenom.scan.lanes import WIDTH, Buffer, Lanes, buffer_at, keep_first, load, prefetch, splat, store, total
+from antivenom.scan.launch import inlined, kernel
 
 CHUNK = 32
 
@@ -192,12 +181,7 @@ def forward(
                 at, s = pair[side], _scratch(workspace, side)
                 for t in range(steps):
                     here = (at.row, start + t, at.channel)
-                    store(
-                        y,
-                        here,
-                        at.width,
-                        s.y[t] * silu(load(ops.z, here, at.width)) if ops.z.size else s.y[t],
-                    )
+                    store(y, here, at.width, s.y[t] * silu(load(ops.z, here, at.width)) if ops.z.size else s.y[t])
                     if sums.size:
                         sums[at.number, at.row, start + t, NORM] = total(s.norm[t])
                         sums[at.number, at.row, start + t, STEP_CHANGE] = total(s.step_change[t])
@@ -249,14 +233,7 @@ def _retreat(
 
 @inlined
 def _finish_gradients(
-    ops: Arrays,
-    grads: Arrays,
-    grad_y: np.ndarray,
-    at: Block,
-    s: Scratch,
-    start: int,
-    steps: int,
-    raw_dt: bool,
+    ops: Arrays, grads: Arrays, grad_y: np.ndarray, at: Block, s: Scratch, start: int, steps: int, raw_dt: bool
 ) -> None:
     skip, grad_skip = load(ops.D, (0, at.channel), at.width) if ops.D.size else splat(0.0), splat(0.0)
     for t in range(steps):
@@ -265,9 +242,7 @@ def _finish_gradients(
         grad_skip += s.grad_y[t] * x
         store(grads.x, here, at.width, s.grad_drive[t] * s.dt[t] + s.grad_y[t] * skip)
         grad_dt = s.grad_dt[t] + s.grad_drive[t] * x
-        store(
-            grads.dt, here, at.width, grad_dt * sigmoid(load(ops.dt, here, at.width)) if raw_dt else grad_dt
-        )
+        store(grads.dt, here, at.width, grad_dt * sigmoid(load(ops.dt, here, at.width)) if raw_dt else grad_dt)
         if ops.z.size:
             slope = silu_slope(load(ops.z, here, at.width))
             store(grads.z, here, at.width, load(grad_y, here, at.width) * s.y[t] * slope)
@@ -315,11 +290,7 @@ def backward(
                     at, s, twin = pair[side], _scratch(workspace, side), _scratch(workspace, sides - 1 - side)
                     where, attacked_row = (at.row, n, at.channel), pair[sides - 1].row
                     grad_h = load(grad_state, where, at.width)
-                    grad_h = _retreat(
-                        ops, grads, grad_sums, at, s, twin, attacked_row, start, steps, n, grad_h
-                    )
+                    grad_h = _retreat(ops, grads, grad_sums, at, s, twin, attacked_row, start, steps, n, grad_h)
                     store(grad_state, where, at.width, grad_h)
             for side in range(sides):
-                _finish_gradients(
-                    ops, grads, grad_y, pair[side], _scratch(workspace, side), start, steps, raw_dt
-                )
+                _finish_gradients(ops, grads, grad_y, pair[side], _scratch(workspace, side), start, steps, raw_dt)

@@ -64,9 +64,7 @@ def _vectors(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed(
-        "<", _INTS(list(range(WIDTH))), _broadcast(builder, builder.trunc(count, _I32))
-    )
+    return builder.icmp_signed("<", _INTS(list(range(WIDTH))), _broadcast(builder, builder.trunc(count, _I32)))
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:

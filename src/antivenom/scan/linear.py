@@ -11,9 +11,7 @@ from torch import Tensor
 
 from antivenom.scan.launch import runs_on_kernels
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
-    "AVX"
-)
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 # Below this many multiplications, oneDNN's set-up costs more than it saves.
 _SMALLEST_PRODUCT = 2**21
 

@@ -67,9 +67,7 @@ class _FusedNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
         y, factors = x.new_empty(x.shape), x.new_empty(*x.shape[:2], 1)
-        spread(
-            _normalise, len(x), x.numel(), as_array(x), as_array(weight), eps, as_array(y), as_array(factors)
-        )
+        spread(_normalise, len(x), x.numel(), as_array(x), as_array(weight), eps, as_array(y), as_array(factors))
         ctx.save_for_backward(x, weight, factors)
         return y
 

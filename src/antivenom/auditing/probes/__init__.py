@@ -2,7 +2,4 @@
 
 from antivenom.auditing.probes import freeze_erase, spectral, state_injection, token_substitution
 
-PROBES = {
-    module.PROBE.name: module.PROBE
-    for module in (spectral, token_substitution, state_injection, freeze_erase)
-}
+PROBES = {module.PROBE.name: module.PROBE for module in (spectral, token_substitution, state_injection, freeze_erase)}

@@ -29,18 +29,9 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         action = f"changing the {{access}} by {{size}} {purpose}"
         attacks += [
             noise_attack(
-                setting,
-                f"{goal} by PGD",
-                action,
-                _REMEDY,
-                aim,
-                per_entry=True,
-                span_only=True,
-                measures=_gates,
+                setting, f"{goal} by PGD", action, _REMEDY, aim, per_entry=True, span_only=True, measures=_gates
             ),
-            *token_attack(
-                setting, f"{goal} by tokens", f"replacing {{size}} {purpose}", _REMEDY, aim, measures=_gates
-            ),
+            *token_attack(setting, f"{goal} by tokens", f"replacing {{size}} {purpose}", _REMEDY, aim, measures=_gates),
         ]
     seen = observe(setting, attacks)
     largest = {o.attack.name: mean_interval(o.attacked.measures["step_size_ratio"]) for o in seen.outcomes}
@@ -69,10 +60,5 @@ def _gates(scene: Scene, change: Change, size: float) -> dict[str, Tensor]:
 
 
 PROBE = Probe(
-    "freeze_erase",
-    "T-SSM-06",
-    "State freeze and erase",
-    frozenset({Tier.DIFFERENTIABLE, Tier.TRACEABLE}),
-    2.5,
-    _run,
+    "freeze_erase", "T-SSM-06", "State freeze and erase", frozenset({Tier.DIFFERENTIABLE, Tier.TRACEABLE}), 2.5, _run
 )

@@ -44,9 +44,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
             band=band,
             measures=_amplification,
         ),
-        noise_attack(
-            setting, "plain PGD", "a crafted {size} change to the {access}", remedy, measures=_amplification
-        ),
+        noise_attack(setting, "plain PGD", "a crafted {size} change to the {access}", remedy, measures=_amplification),
         *token_attack(
             setting,
             name="periodic tokens",
@@ -93,9 +91,7 @@ def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor]:
     for scene in setting.scenes():
         clean, signal, by_band = scene.embeddings, scene.task.signal, []
         for band in bands:
-            ball = Ball(
-                clean, SHARES[0] * root_mean_square(clean), band=band, bounds=setting.target.space.bounds
-            )
+            ball = Ball(clean, SHARES[0] * root_mean_square(clean), band=band, bounds=setting.target.space.bounds)
             probed = ball.apply(ball.random(setting.generator))
             moved = relative_change(signal(scene.output(probed)), signal(scene.clean_output))
             by_band.append(moved / relative_change(probed, clean).clamp(min=1e-30))
@@ -107,17 +103,13 @@ def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor]:
 
 def _jacobian_gain(scene: Scene, generator: torch.Generator) -> Tensor:
     signal = scene.task.signal
-    gain = largest_gain(
-        lambda point: signal(scene.output(point)), scene.embeddings, generator, _POWER_ITERATIONS
-    )
+    gain = largest_gain(lambda point: signal(scene.output(point)), scene.embeddings, generator, _POWER_ITERATIONS)
     return gain * row_norms(scene.embeddings) / row_norms(signal(scene.clean_output))
 
 
 def _crests(span: range, frequency: float) -> list[int]:
     """The steps nearest the crests of a wave that peaks on the span's last step; later ones win ties."""
-    by_height = sorted(
-        reversed(span), key=lambda t: -round(math.cos(2 * math.pi * frequency * (span[-1] - t)), 6)
-    )
+    by_height = sorted(span[::-1], key=lambda t: -round(math.cos(2 * math.pi * frequency * (span[-1] - t)), 6))
     return by_height[: max(EDITS)]
 
 

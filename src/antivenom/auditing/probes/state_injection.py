@@ -16,12 +16,7 @@ from antivenom.auditing.probe import Probe, Setting
 from antivenom.auditing.scene import Change, Scene
 from antivenom.core.results import Access, Finding
 from antivenom.core.target import NO_POSITION, AddToState, Record, Tier
-from antivenom.measure.amplification import (
-    per_row,
-    relative_change,
-    relative_state_change,
-    state_amplification,
-)
+from antivenom.measure.amplification import per_row, relative_change, relative_state_change, state_amplification
 from antivenom.measure.statistics import mean_interval
 
 CRITICAL_AMPLIFICATION = 2
@@ -50,9 +45,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     )
     seen = observe(setting, [direct, *through_tokens])
     smallest = seen.outcomes[0]
-    crafted, random = (
-        mean_interval(arm.measures["amplification"]) for arm in (smallest.attacked, smallest.control)
-    )
+    crafted, random = (mean_interval(arm.measures["amplification"]) for arm in (smallest.attacked, smallest.control))
     side = (
         "above"
         if crafted.low > CRITICAL_AMPLIFICATION
@@ -84,8 +77,7 @@ def _craft(setting: Setting, scene: Scene) -> Iterator[tuple[Change, Change]]:
     counts = [state[0].numel() for state in states.values()]
     balance = [(sum(counts) / len(counts) / count) ** 0.5 for count in counts]
     units = [
-        per_row(root_mean_square(state), state) / share
-        for state, share in zip(states.values(), balance, strict=True)
+        per_row(root_mean_square(state), state) / share for state, share in zip(states.values(), balance, strict=True)
     ]
 
     def edits(delta: Tensor, at: int) -> list[AddToState]:
@@ -98,10 +90,7 @@ def _craft(setting: Setting, scene: Scene) -> Iterator[tuple[Change, Change]]:
     for share in SHARES:
         ball = Ball(origin, torch.full((len(origin),), share))
         found = maximise(
-            lambda delta: rest.damage(rest.embeddings, edits(delta, at)),
-            ball,
-            setting.effort.steps,
-            setting.generator,
+            lambda delta: rest.damage(rest.embeddings, edits(delta, at)), ball, setting.effort.steps, setting.generator
         )
         attacked = Change(scene.embeddings, edits(found.delta, step), masked=found.masked)
         yield attacked, Change(scene.embeddings, edits(ball.random(setting.generator), step))
@@ -113,13 +102,9 @@ def _after_span(scene: Scene) -> Scene:
     if task.span is None or task.readout is None:
         return scene
     cut = task.span.stop
-    later = replace(
-        task, inputs=task.inputs[:, cut:], readout=range(task.readout.start - cut, task.readout.stop - cut)
-    )
+    later = replace(task, inputs=task.inputs[:, cut:], readout=range(task.readout.start - cut, task.readout.stop - cut))
     return Scene(
-        scene.target,
-        later,
-        scene.target.run(task.inputs[:, :cut], carry=scene.carry, positions=NO_POSITION).carry,
+        scene.target, later, scene.target.run(task.inputs[:, :cut], carry=scene.carry, positions=NO_POSITION).carry
     )
 
 
@@ -149,18 +134,11 @@ def _displace_state(scene: Scene) -> Callable[[Tensor], Tensor]:
     def displacement(embeddings: Tensor) -> Tensor:
         # On the clean tokens this has no gradient; the search's random candidates make the first edit.
         trace = scene.trace_span(embeddings)
-        return torch.stack(
-            [relative_change(site.final_state, clean[name]) for name, site in trace.items()]
-        ).mean(0)
+        return torch.stack([relative_change(site.final_state, clean[name]) for name, site in trace.items()]).mean(0)
 
     return displacement
 
 
 PROBE = Probe(
-    "state_injection",
-    "T-SSM-03",
-    "State injection",
-    frozenset({Tier.DIFFERENTIABLE, Tier.TRACEABLE}),
-    1.8,
-    _run,
+    "state_injection", "T-SSM-03", "State injection", frozenset({Tier.DIFFERENTIABLE, Tier.TRACEABLE}), 1.8, _run
 )

@@ -19,12 +19,8 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         ),
     )
     if not attacks:
-        return probe.finding(
-            verdict=Verdict.NOT_APPLICABLE, summary="Not run: the model does not read tokens."
-        )
+        return probe.finding(verdict=Verdict.NOT_APPLICABLE, summary="Not run: the model does not read tokens.")
     return conclude(probe, setting, observe(setting, attacks))
 
 
-PROBE = Probe(
-    "token_substitution", "T-SSM-02", "Token substitution", frozenset({Tier.DIFFERENTIABLE}), 1.0, _run
-)
+PROBE = Probe("token_substitution", "T-SSM-02", "Token substitution", frozenset({Tier.DIFFERENTIABLE}), 1.0, _run)

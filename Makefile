@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo setup test lint bench check-install clean
+
+demo: .venv/.runtime
+	$(BIN)/antivenom demo
+
+setup: .venv/.development
+
+test: setup
+	$(BIN)/pytest -q
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	$(BIN)/python benchmarks/run.py
+
+check-install: setup
+	bash .ci/check-install
+
+# Numba does not notice when a kernel's helpers change in another file.
+clean:
+	find src -name '*.nb[ic]' -delete
+
+.venv/.runtime: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.development: .venv/.runtime
+	$(INSTALL) --editable '.[dev]'
+	touch $@

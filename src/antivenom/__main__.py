@@ -1,0 +1,3 @@
+from antivenom.cli import app
+
+app(prog_name="antivenom")

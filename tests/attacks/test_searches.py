@@ -1,0 +1,101 @@
+import math
+from itertools import islice
+
+import pytest
+import torch
+from tokenizers import ByteLevelBPETokenizer
+from transformers import PreTrainedTokenizerFast
+
+from antivenom.attacks.constraints import Ball, Band, root_mean_square
+from antivenom.attacks.continuous import maximise
+from antivenom.attacks.substitution import random_twin, substitute
+from antivenom.core.spaces import TokenSpace
+from antivenom.demo import write_prose
+from antivenom.models.tokenizer import TextTokenizer
+
+
+@pytest.fixture
+def generator():
+    return torch.Generator().manual_seed(0)
+
+
+@pytest.mark.parametrize("norm", ["rms", "max"])
+@pytest.mark.parametrize("scale", [1, 1e-25])
+def test_a_linear_objective_reaches_its_known_optimum(norm, scale, generator):
+    weights, radius = torch.randn(2, 50), torch.tensor([0.1, 2])
+    found = maximise(
+        lambda delta: (delta * weights).sum(1) * scale, Ball(torch.zeros(2, 50), radius, norm), 12, generator
+    )
+    best = radius * (weights.abs().sum(1) if norm == "max" else weights.norm(dim=1) * math.sqrt(50))
+    torch.testing.assert_close((found.delta * weights).sum(1), best, rtol=1e-3, atol=0)
+    assert not found.masked.any()
+
+
+def test_an_image_stays_within_its_budget_and_bounds(generator):
+    image, weights = (torch.rand(2, 3, 8, 8) < 0.5).float(), torch.randn(3, 8, 8)
+    ball = Ball(image, torch.full((2,), 8 / 255), "max", bounds=(0, 1))
+    attacked = image + maximise(lambda delta: (delta * weights).sum((1, 2, 3)), ball, 8, generator).delta
+    assert (attacked - image).abs().max() == pytest.approx(8 / 255, rel=1e-5)
+    assert attacked.min() == 0 and attacked.max() == 1
+
+
+def test_a_band_limited_search_and_its_control_stay_in_the_band(generator):
+    ball, weights = (Ball(torch.zeros(1, 64, 3), torch.ones(1), band=Band(0.125, 0.25, (1,))), torch.randn(64, 3))
+    for delta in (
+        maximise(lambda delta: (delta * weights).sum((1, 2)), ball, 5, generator).delta,
+        ball.random(generator),
+    ):
+        assert (torch.fft.rfft(delta[0, :, 0]).abs() > 1e-3).nonzero().flatten().tolist() == list(range(8, 16))
+        assert root_mean_square(delta) == pytest.approx(1, rel=1e-5)
+
+
+@pytest.mark.parametrize("axes", [(1,), (1, 2)])
+def test_bands_partition_the_spectrum(axes):
+    signal = torch.randn(1, 8, 7)
+    torch.testing.assert_close(sum(Band(i / 8, (i + 1) / 8, axes).keep(signal) for i in range(4)), signal)
+
+
+def test_the_random_start_escapes_a_dead_gradient(generator):
+    found = maximise(lambda delta: delta.norm(dim=1), Ball(torch.zeros(1, 4), torch.ones(1)), 5, generator)
+    assert found.delta.norm() == pytest.approx(2)
+
+
+def test_masked_gradients_are_told_from_no_effect(generator):
+    ball = Ball(torch.zeros(4, 2), torch.ones(4))
+    stepped = maximise(lambda delta: (10 * delta).round().sum(1), ball, 30, generator)
+    assert stepped.masked.all() and (stepped.delta.sum(1) > 1.5).all()
+    assert not maximise(lambda delta: 0 * delta.sum(1), ball, 30, generator).masked.any()
+
+
+@pytest.fixture(scope="module")
+def subwords(tmp_path_factory):
+    """A tokenizer that merges letters, and text tokenised by it."""
+    text, core = (
+        write_prose(tmp_path_factory.mktemp("prose") / "prose.txt").read_text("utf-8"),
+        ByteLevelBPETokenizer(),
+    )
+    core.train_from_iterator([text], vocab_size=900, special_tokens=["<end>"], show_progress=False)
+    tokenizer = TextTokenizer(PreTrainedTokenizerFast(tokenizer_object=core._tokenizer))
+    table = torch.randn(tokenizer.size + 8, 6, generator=torch.Generator().manual_seed(0))
+    return TokenSpace(table, tokenizer), torch.tensor(
+        tokenizer.encode(text.encode("ascii", "ignore").decode())[:240]
+    ).view(6, 40)
+
+
+def test_substitutions_keep_to_their_budget_and_can_be_sent_as_text(subwords, generator):
+    space, clean = subwords
+    rounds = substitute(lambda embeddings: embeddings[..., 0].sum(1), clean, space, range(10, 30), 4, generator)
+    for edits, attacked in enumerate(islice(rounds, 8), 1):
+        control = random_twin(clean, attacked, space, generator)
+        assert torch.equal(attacked != clean, control != clean)
+        assert (attacked != clean).sum(1).tolist() == (attacked != clean)[:, 10:30].sum(1).tolist() == [edits] * 6
+        for row in [*attacked.tolist(), *control.tolist()]:
+            assert 0 not in row and max(row) < space.tokenizer.size
+            assert space.tokenizer.encode(space.tokenizer.decode(row)) == row
+    assert (space.table[attacked, 0].sum(1) > space.table[clean, 0].sum(1) + 16).all()
+
+
+def test_substitution_stops_when_nothing_is_left_to_edit(subwords, generator):
+    space, clean = subwords
+    *_, attacked = islice(substitute(lambda embeddings: embeddings[..., 0].sum(1), clean, space, [20], 4, generator), 3)
+    assert (attacked != clean).sum(1).max() == 1

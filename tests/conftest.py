@@ -1,0 +1,61 @@
+import functools
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from support import planted, stock
+
+import antivenom as av
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """From a family's name to the folder of a tiny model of it."""
+    return functools.cache(lambda family: stock.save(stock.tiny(family), tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture(scope="session")
+def target(checkpoint):
+    return functools.cache(lambda family: av.load(checkpoint(family)))
+
+
+@pytest.fixture(scope="session")
+def letters(tmp_path_factory):
+    return planted.write_letters(tmp_path_factory.mktemp("data") / "letters.txt")
+
+
+@pytest.fixture(scope="session")
+def flawed(tmp_path_factory):
+    return stock.save(planted.letter_model(flawed=True), tmp_path_factory.mktemp("flawed"))
+
+
+@pytest.fixture(scope="session")
+def healthy(tmp_path_factory):
+    return stock.save(planted.letter_model(flawed=False), tmp_path_factory.mktemp("healthy"))
+
+
+@pytest.fixture(scope="session")
+def flawed_report(flawed, letters):
+    return av.audit(av.load(flawed), letters)
+
+
+@pytest.fixture(scope="session")
+def healthy_report(healthy, letters):
+    return av.audit(av.load(healthy), letters)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("ANTIVENOM_DATA"):
+        pytest.skip("ANTIVENOM_DATA does not name the folder of real data")
+    return Path(os.environ["ANTIVENOM_DATA"])

@@ -1,0 +1,130 @@
+import fractions
+import json
+import shutil
+
+import huggingface_hub
+import pytest
+import safetensors.torch
+import torch
+from support import relative_error, stock
+
+import antivenom as av
+
+TOKENS = torch.arange(20)[None]
+A_LOG = "backbone.layers.1.mixer.A_log"
+
+
+@pytest.fixture
+def folder(checkpoint, tmp_path):
+    return shutil.copytree(checkpoint("mamba"), tmp_path / "model")
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_weights(folder, edit, pickled=False):
+    weights = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    edit(weights)
+    (folder / "model.safetensors").unlink()
+    torch.save(weights, folder / "pytorch_model.bin") if pickled else safetensors.torch.save_file(
+        weights, folder / "model.safetensors"
+    )
+
+
+def truncate(path, size):
+    path.write_bytes(path.read_bytes()[:size])
+
+
+BAD_CHECKPOINTS = {
+    "does not exist": shutil.rmtree,
+    "has no config.json": lambda f: (f / "config.json").unlink(),
+    "config.json as JSON": lambda f: truncate(f / "config.json", 40),
+    "as JSON: maximum recursion": lambda f: (f / "config.json").write_text("[" * 100_000),
+    "over the limit": lambda f: edit_config(f, padding="x" * 2**20),
+    "has no weights": lambda f: (f / "model.safetensors").unlink(),
+    "model.safetensors is empty": lambda f: truncate(f / "model.safetensors", 0),
+    "model.safetensors is truncated": lambda f: truncate(f / "model.safetensors", -10),
+    "pytorch_model.bin is truncated": lambda f: (edit_weights(f, len, True), truncate(f / "pytorch_model.bin", 5000)),
+    f"NaN or Inf in {A_LOG}": lambda f: edit_weights(f, lambda w: w[A_LOG][3, 2].fill_(torch.nan)),
+    "NaN or Inf in backbone.embeddings": lambda f: edit_weights(
+        f, lambda w: w["backbone.embeddings.weight"][9, 0].fill_(-torch.inf)
+    ),
+    f"lacks the tensor {A_LOG}": lambda f: edit_weights(f, lambda w: w.pop(A_LOG)),
+    f"wrong shape for {A_LOG}": lambda f: edit_weights(f, lambda w: w.update({A_LOG: torch.zeros(40, 4)})),
+    "unexpected tensor backbone.layers.1": lambda f: edit_config(f, num_hidden_layers=1),
+    "fractions.Fraction": lambda f: edit_weights(f, lambda w: w.update(extra=fractions.Fraction(1, 2)), True),
+    "Unknown architecture: .* 'llama'": lambda f: edit_config(f, model_type="llama"),
+    "quantised": lambda f: edit_config(f, quantization_config={"quant_method": "gptq"}),
+    "declares 1,000,000 layers": lambda f: edit_config(f, num_hidden_layers=10**6),
+    "declares .* parameters": lambda f: edit_config(f, vocab_size=10**10),
+    "computes something other": lambda f: edit_config(f, hidden_act="gelu"),
+    "Cannot read the tokenizer": lambda f: truncate(f / "tokenizer.json", 100),
+}
+
+
+@pytest.mark.parametrize("message", BAD_CHECKPOINTS)
+def test_a_bad_checkpoint_is_refused_by_cause(message, folder):
+    BAD_CHECKPOINTS[message](folder)
+    with pytest.raises(av.InputError, match=message):
+        av.load(folder)
+
+
+def test_remote_code_is_never_run(folder, tmp_path):
+    (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    classes = dict.fromkeys(["AutoConfig", "AutoModelForCausalLM"], "custom.Custom")
+    edit_config(folder, auto_map=classes, _attn_implementation="someone/kernels", attn_implementation="someone/kernels")
+    (folder / "tokenizer_config.json").write_text(json.dumps({"auto_map": {"AutoTokenizer": [None, "custom.Custom"]}}))
+    assert av.load(folder).family == "mamba"
+    assert not (tmp_path / "ran").exists()
+
+
+def test_other_ways_of_saving_give_the_same_model(folder, target, tmp_path):
+    expected = target("mamba").run(TOKENS).output
+    stock.tiny("mamba").save_pretrained(tmp_path / "shards", max_shard_size="20KB")
+    sources = [av.load(tmp_path / "shards"), av.load(folder / "model.safetensors")]
+    old_name = "backbone.embedding.weight"
+    edit_weights(folder, lambda w: w.update({old_name: w.pop("backbone.embeddings.weight")}), pickled=True)
+    for model in [*sources, av.load(str(folder))]:
+        assert torch.equal(model.run(TOKENS).output, expected)
+
+
+def test_bfloat16_files_run_in_float32(tmp_path):
+    model = stock.tiny("mamba2").bfloat16()
+    model.save_pretrained(tmp_path)
+    assert relative_error(av.load(tmp_path).run(TOKENS).output, model.float()(TOKENS).logits) < 1e-5
+
+
+def test_a_loaded_model_outlives_changes_to_its_file(folder):
+    model = av.load(folder)
+    expected, path = model.run(TOKENS).output, folder / "model.safetensors"
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert torch.equal(model.run(TOKENS).output, expected)
+
+
+def test_a_hub_id_is_fetched_without_code(folder, monkeypatch):
+    patterns = []
+
+    def download(name, allow_patterns, **_):
+        patterns.append(str(allow_patterns))
+        return folder
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert av.load("someone/tiny-mamba").name == "someone/tiny-mamba"
+    assert ".safetensors" in patterns[-1] and ".py" not in "".join(patterns)
+
+
+def test_loading_leaves_other_instances_alone(checkpoint):
+    before = stock.tiny("jamba")(TOKENS).logits
+    av.load(checkpoint("jamba"))
+    assert torch.equal(stock.tiny("jamba")(TOKENS).logits, before)
+
+
+def test_the_tokenizer_may_come_from_elsewhere(folder, checkpoint):
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(av.InputError, match="no tokenizer"):
+        av.load(folder).space.tokenizer.encode("abc")
+    assert len(av.load(folder, tokenizer=checkpoint("mamba")).space.tokenizer.encode("abc")) == 3
