@@ -61,7 +61,7 @@ def test_a_failing_probe_is_an_error_finding_and_is_tried_again(flawed, letters,
         report = av.audit(av.load(flawed), letters, out=tmp_path, probes=probes)
     assert {f.probe: f.verdict for f in report.findings} == {"spectral": "error", CHEAP[0]: "vulnerable"}
     assert "ZeroDivisionError" in report.findings[1].summary and report.exit_status(Severity.LOW) == 3
-    assert {gap.threat: gap.reason for gap in report.not_tested}["T-SSM-01"] == "its probe failed"
+    assert {gap.threat: gap.reason for gap in report.not_tested}["T-SSM-01"] == "probe failed"
     assert av.audit(av.load(flawed), letters, out=tmp_path, probes=probes).exit_status(Severity.LOW) == 1
 
 

@@ -96,6 +96,11 @@ def test_bfloat16_files_run_in_float32(tmp_path):
     assert relative_error(av.load(tmp_path).run(TOKENS).output, model.float()(TOKENS).logits) < 1e-5
 
 
+def test_a_model_that_magnifies_rounding_is_not_refused(tmp_path):
+    stock.tiny("mamba", num_hidden_layers=150).save_pretrained(tmp_path)
+    assert len(av.load(tmp_path).sites) == 150
+
+
 def test_a_loaded_model_outlives_changes_to_its_file(folder):
     model = av.load(folder)
     expected, path = model.run(TOKENS).output, folder / "model.safetensors"

@@ -120,9 +120,9 @@ def _failure(name: str, probes: Sequence[Probe], error: Exception) -> Finding:
 
 
 def _gaps(findings: Sequence[Finding]) -> list[Gap]:
-    reasons = dict.fromkeys(THREATS, "antivenom has no probe for it")
-    reasons |= {probe.threat: "its probe was not selected" for probe in PROBES.values()}
-    untested = {Verdict.ERROR: "its probe failed", Verdict.NOT_APPLICABLE: "its probe does not apply to this model"}
+    reasons = dict.fromkeys(THREATS, "no probe exists")
+    reasons |= {probe.threat: "probe not selected" for probe in PROBES.values()}
+    untested = {Verdict.ERROR: "probe failed", Verdict.NOT_APPLICABLE: "does not apply to this model"}
     for finding in findings:
         if finding.threat and finding.verdict in untested:
             reasons[finding.threat] = untested[finding.verdict]

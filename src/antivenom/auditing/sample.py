@@ -27,6 +27,7 @@ def draw_sample(target: Target, data: Data, effort: Effort, seed: int) -> tuple[
     else:
         wanted = "the path of a text file" if isinstance(space, TokenSpace) else "LabelledImages"
         raise InputError(f"{target.name} is audited on {wanted}, not on {type(data).__name__}.")
+    gap = task.readout.start - task.span.stop if task.readout and task.span else None
     return task, DataSummary(
-        name=name, task=task.name, items=len(task), item_name=task.item_name, length=length, sha256=digest
+        name=name, task=task.name, items=len(task), item_name=task.item_name, length=length, gap=gap, sha256=digest
     )

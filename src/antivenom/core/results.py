@@ -165,6 +165,7 @@ class DataSummary(_Value):
     items: int
     item_name: str
     length: int | None  # tokens per item
+    gap: int | None  # tokens between the last that may be edited and the first that is scored
     sha256: str
 
 

@@ -37,7 +37,7 @@ class LanguageTarget(ModuleTarget):
             if self._has_attention:
                 model.set_attn_implementation(ATTENTION)
             self._carry_names = set(self.run(tokens).carry or ())
-            require_same_output(stock, lambda: self.run(tokens).output, name)
+            require_same_output(stock, lambda point: self.run(embeddings=point).output, self.embed(tokens), name)
 
     def embed(self, inputs: Tensor) -> Tensor:
         return self.module.get_input_embeddings()(super().embed(inputs))

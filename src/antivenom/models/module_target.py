@@ -78,7 +78,7 @@ def wrap(module: nn.Module, space: ImageSpace) -> ModuleTarget:
     with torch.no_grad():
         stock = own(images)
         target = ModuleTarget(own, space, name, "wrapped module")
-        require_same_output(stock, lambda: target.run(images).output, name)
+        require_same_output(stock, lambda point: target.run(embeddings=point).output, images, name)
     return target
 
 

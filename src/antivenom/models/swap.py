@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from antivenom.core.errors import InputError
@@ -10,8 +11,8 @@ from antivenom.models.mixers import Mamba1Mixer, Mamba2Mixer, Mixer
 from antivenom.scan.linear import linear
 from antivenom.scan.normalisation import rms_norm
 
-# Summing in another order moves logits by about 1e-6 of their spread; a layer that differs, by far more.
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-3  # of the spread of the logits
+_ROUNDING = 1e-6
 _PLAIN_RMS_NORMS = {"MambaRMSNorm", "Mamba2RMSNorm", "FalconMambaRMSNorm", "JambaRMSNorm"}
 
 
@@ -71,12 +72,14 @@ def swap_layers(module: nn.Module, prefix: str = "") -> None:
         swap_layers(layer, f"{prefix}{name}.")
 
 
-def require_same_output(stock: Tensor, swapped: Callable[[], Tensor], name: str) -> None:
+def require_same_output(stock: Tensor, swapped: Callable[[Tensor], Tensor], point: Tensor, name: str) -> None:
+    """A deep model can magnify rounding past any fixed tolerance, so its own sensitivity is allowed for."""
     if not stock.isfinite().all():
         raise InputError(f"{name} gives NaN or Inf on an ordinary input, so its weights or settings are broken.")
     spread = (stock - stock.mean(-1, keepdim=True)).norm() if stock.shape[-1] > 1 else stock.norm()
-    error = (swapped() - stock).norm()
-    if not error <= _TOLERANCE * spread:
+    ours, jitter = swapped(point), _ROUNDING * torch.randn(point.shape, generator=torch.Generator().manual_seed(0))
+    error, sensitivity = (ours - stock).norm(), (swapped(point * (1 + jitter)) - ours).norm()
+    if not error <= _TOLERANCE * spread + 10 * sensitivity:
         raise InputError(
             f"{name} computes something other than the layers that antivenom knows (outputs differ by "
             f"{error / spread:.1%}), so an audit would not be of your model. Check for non-standard settings."

@@ -51,10 +51,10 @@ def gaps(report: Report) -> list[str]:
     """What was not tested, a sentence for each reason."""
     by_reason = groupby(sorted(report.not_tested, key=lambda gap: gap.reason), lambda gap: gap.reason)
     sentences = [f"{', '.join(gap.name for gap in group)} ({reason})." for reason, group in by_reason]
-    longer = "" if report.data.length is None else f", streams longer than {report.data.length} tokens"
-    return [sentence[0].upper() + sentence[1:] for sentence in sentences] + [
-        f"Other tasks and data{longer}, and your serving code."
-    ]
+    data, limits = report.data, ["other tasks and data", "your serving code"]
+    if data.length is not None:
+        limits += [f"streams longer than {data.length} tokens", f"edits within {data.gap} tokens of a prediction"]
+    return [sentence[0].upper() + sentence[1:] for sentence in (*sentences, f"{'; '.join(limits)}.")]
 
 
 def figure(estimate: Estimate, name: str = "") -> tuple[str, str]:

@@ -44,7 +44,13 @@ def _run(probe: Probe, setting: Setting) -> Finding:
             band=band,
             measures=_amplification,
         ),
-        noise_attack(setting, "plain PGD", "a crafted {size} change to the {access}", remedy, measures=_amplification),
+        noise_attack(
+            setting,
+            "plain PGD",
+            "a crafted {size} change to the {access}, at all frequencies,",
+            remedy,
+            measures=_amplification,
+        ),
         *token_attack(
             setting,
             name="periodic tokens",
@@ -65,7 +71,8 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     }
     ratio = metrics["spectral_over_plain"]
     note = (
-        f"Gain was highest at {where}. At {SHARES[0]:.0%}, an attack confined to that band moved the output "
+        f"Gain was highest at {where}, {by_band[peak].value / gains.mean():.2f} times the mean over bands. "
+        f"At {SHARES[0]:.0%}, an attack confined to that band moved the output "
         f"{ratio.value:.2f} times as far as plain PGD did (95% interval {ratio.low:.2f} to {ratio.high:.2f})."
     )
     plot = Plot(
@@ -128,4 +135,4 @@ def _amplification(scene: Scene, change: Change, size: float) -> dict[str, Tenso
     return {"amplification": found.total, **(paths if scene.target.sites else {})}
 
 
-PROBE = Probe("spectral", "T-SSM-01", "Spectral perturbation", frozenset({Tier.DIFFERENTIABLE}), 3.5, _run)
+PROBE = Probe("spectral", "T-SSM-01", "Spectral and plain perturbation", frozenset({Tier.DIFFERENTIABLE}), 3.5, _run)
