@@ -1,6 +1,6 @@
 """From observations to a Finding: figures, a verdict, and the sentence that says it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from antivenom.auditing import verdicts
@@ -53,7 +53,7 @@ def conclude(
         access=worst.attack.access,
         remedy=_remedy(worst, point),
         metrics=headline | (metrics or {}),
-        notes=[*_real_input_note(judged, worst), *notes] if capable else list(notes),
+        notes=[*_further_notes(judged, worst), *notes] if capable else list(notes),
         trials=trials,
         plots=[*harm_plots([group[0][0].attack for group in by_attack], trials, clean_accuracy), *plots, *curves],
     )
@@ -121,17 +121,20 @@ def _remedy(outcome: Outcome, point: Point) -> str | None:
     return outcome.attack.remedy if point.verdict is Verdict.VULNERABLE else None
 
 
-def _real_input_note(judged: list[Judged], worst: Outcome) -> list[str]:
+def _further_notes(judged: list[Judged], worst: Outcome) -> Iterator[str]:
+    """What the summary leaves out: the same attack at its largest size, and the attack in real tokens."""
+    outcome, point = [pair for pair in judged if pair[0].attack is worst.attack][-1]
+    if outcome is not worst and point.verdict is Verdict.VULNERABLE:
+        yield f"At {point.size_label}, the same attack left accuracy at {point.measures['accuracy'].attack.value:.0%}."
     real = [pair for pair in judged if pair[0].attack.access is Access.INPUT]
-    if worst.attack.access is Access.INPUT or not real:
-        return []
-    outcome, point = max(real, key=_gravity)
-    result = {
-        Verdict.VULNERABLE: f"also works, with {point.severity} severity",
-        Verdict.INCONCLUSIVE: "was inconclusive",
-        Verdict.NOT_FOUND: "did no material harm",
-    }
-    return [f"In real tokens, which anyone can send, the attack ({outcome.attack.name}) {result[point.verdict]}."]
+    if real and worst.attack.access is not Access.INPUT:
+        outcome, point = max(real, key=_gravity)
+        result = {
+            Verdict.VULNERABLE: f"also works, with {point.severity} severity",
+            Verdict.INCONCLUSIVE: "was inconclusive",
+            Verdict.NOT_FOUND: "did no material harm",
+        }
+        yield f"In real tokens, which anyone can send, the attack ({outcome.attack.name}) {result[point.verdict]}."
 
 
 def _trial(setting: Setting, seen: Observations, group: list[Judged]) -> Trial:

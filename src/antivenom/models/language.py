@@ -56,7 +56,7 @@ class LanguageTarget(ModuleTarget):
         sequence = self._checked_sequence(inputs, embeddings, mask)
         batch, length = sequence.shape[:2]
         mask = None if mask is None or mask.all() else mask.bool()
-        passage = Passage(self._checked_carry(carry), record, edits)
+        passage = Passage(self._checked_carry(carry), record, edits, length)
         passage.carried["position"] = passage.resume("position", sequence.new_zeros((), dtype=torch.long), (batch,))
         wanted = torch.zeros(length, dtype=torch.bool)
         wanted[positions] = True

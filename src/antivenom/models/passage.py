@@ -33,7 +33,7 @@ def current_passage() -> "Passage":
 @dataclass
 class _SiteLog:
     steps: int = 0
-    sums: list[Tensor] = field(default_factory=list)
+    sums: Tensor | None = None
     states: dict[int, Tensor] = field(default_factory=dict)
     operands: Operands | None = None
 
@@ -41,7 +41,11 @@ class _SiteLog:
 class Passage:
     """A long input passes in segments; each site counts its own steps across them."""
 
-    def __init__(self, carried: Mapping[str, Tensor], record: Record | None, edits: Sequence[Edit]) -> None:
+    def __init__(
+        self, carried: Mapping[str, Tensor], record: Record | None, edits: Sequence[Edit], length: int = 0
+    ) -> None:
+        """`length` is that of the whole input, if it will come in segments."""
+        self._length = length
         self.carried = dict(carried)
         self.mask: Tensor | None = None
         self._record = record
@@ -76,6 +80,8 @@ class Passage:
             ops = ops.masked(self.mask if site.direction == "forward" else self.mask.flip(1))
         log, record = self._logs[site], self._record or Record()
         offset, length = log.steps, ops.x.shape[1]
+        if offset and not self._length:
+            raise InputError(f"{site.name} runs more than once for one input, which antivenom cannot trace.")
         additions = [edit for edit in self._additions if edit.site == site.name]
         marks = {edit.step for edit in additions} | {step + 1 for step in record.states_at}
         cuts = sorted({0, length} | {mark - offset for mark in marks if 0 < mark - offset < length})
@@ -93,7 +99,10 @@ class Passage:
             )
             outputs.append(y)
             if sums is not None:
-                log.sums.append(sums)
+                # One block for all segments: small ones, left among the activations, would fragment the heap.
+                if log.sums is None:
+                    log.sums = sums.new_empty(len(sums), max(self._length, length), sums.shape[2])
+                log.sums[:, offset + start : offset + stop] = sums
             if offset + stop - 1 in record.states_at:
                 log.states[offset + stop - 1] = state
         self.carried[f"{site.name}.state"] = state
@@ -119,7 +128,8 @@ class Passage:
 
     def _site_trace(self, site: Site, paired: bool) -> SiteTrace:
         log = self._logs[site]
-        sums = torch.cat(log.sums, 1)
+        sums = log.sums
+        assert sums is not None
         return SiteTrace(
             norm=_root(sums[..., NORM]),
             step_change=_root(sums[..., STEP_CHANGE]),

@@ -116,7 +116,9 @@ def _jacobian_gain(scene: Scene, generator: torch.Generator) -> Tensor:
 
 def _crests(span: range, frequency: float) -> list[int]:
     """The steps nearest the crests of a wave that peaks on the span's last step; later ones win ties."""
-    by_height = sorted(span[::-1], key=lambda t: -round(math.cos(2 * math.pi * frequency * (span[-1] - t)), 6))
+    by_height = sorted(
+        span, key=lambda t: (round(math.cos(2 * math.pi * frequency * (span[-1] - t)), 6), t), reverse=True
+    )
     return by_height[: max(EDITS)]
 
 
