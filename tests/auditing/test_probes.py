@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from support import planted, stock, vision
+from support import planted, vision
 
 import antivenom as av
 from antivenom.attacks.constraints import Ball
@@ -64,7 +64,7 @@ def test_an_example_reproduces_on_the_stock_model(flawed_report):
         assert (logits[0, -32:].argmax(1) == torch.tensor(example.scored_tokens)).double().mean() == accuracy
 
 
-@pytest.mark.parametrize("family", stock.FAMILIES)
+@pytest.mark.parametrize("family", ["mamba", "mamba2", "jamba", "falcon_h1", "gpt2"])
 def test_a_model_that_cannot_do_the_task_gets_no_verdict(family, target, letters):
     before = target(family).fingerprint()
     report = av.audit(target(family), letters)

@@ -90,6 +90,46 @@ def test_other_ways_of_saving_give_the_same_model(folder, target, tmp_path):
         assert torch.equal(model.run(TOKENS).output, expected)
 
 
+@pytest.mark.parametrize("changes", [{"mamba_rms_norm": False}, {"mamba_norm_before_gate": False}])
+def test_falcon_h1_s_other_norms(changes, tmp_path):
+    model = stock.tiny("falcon_h1", **changes)
+    assert relative_error(av.load(stock.save(model, tmp_path)).run(TOKENS).output, model(TOKENS).logits) < 1e-5
+
+
+def save_native(model, folder, **settings):
+    weights = {name.replace("embeddings", "embedding"): tensor for name, tensor in model.state_dict().items()}
+    torch.save(weights, folder / "pytorch_model.bin")
+    (folder / "config.json").write_text(json.dumps({"d_model": 20, "n_layer": 2, "vocab_size": 250} | settings))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "layer"),
+    [
+        ("mamba", {}, {}),
+        ("mamba2", {"n_groups": 1}, {"layer": "Mamba2", "headdim": 10, "dt_limit": [0.05, 0.6]}),
+    ],
+)
+def test_a_native_checkpoint_equals_its_transformers_twin(family, changes, layer, tmp_path):
+    model = stock.tiny(family, tie_word_embeddings=True, **changes)
+    native = av.load(save_native(model, tmp_path, ssm_cfg={"d_state": 5, "bias": True} | layer))
+    assert relative_error(native.run(TOKENS).output, model(TOKENS).logits) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"ssm_cfg": {"layer": "Mamba3"}}, "sets layer to 'Mamba3'"),
+        ({"attn_layer_idx": [1]}, "sets attn_layer_idx"),
+        ({"ssm_cfg": {"layer": "Mamba2", "norm_before_gate": True}}, "sets norm_before_gate"),
+        ({"d_model": "wide"}, "invalid setting"),
+    ],
+)
+def test_a_native_variant_that_we_cannot_run_is_refused(settings, message, tmp_path):
+    with pytest.raises(av.InputError, match=message):
+        av.load(save_native(stock.tiny("mamba"), tmp_path, **settings))
+
+
 def test_bfloat16_files_run_in_float32(tmp_path):
     model = stock.tiny("mamba2").bfloat16()
     model.save_pretrained(tmp_path)

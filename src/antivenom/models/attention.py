@@ -13,13 +13,14 @@ ATTENTION = "antivenom"
 
 
 def _attend(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, scaling: float | None = None, **__: Any
+    _module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, scaling: float | None = None, **__: Any
 ) -> tuple[Tensor, None]:
     """Each row's carried keys are packed to the front, so a carry does not show how its stream was padded."""
     passage = current_passage()
     position, mask = passage.carried["position"], passage.mask
     batch, heads, length, _width = key.shape
-    names = [f"attention.{module.layer_idx}.{part}" for part in ("keys", "values")]
+    layer = next(passage.attention_layers)  # counted, because Zamba2's layers share modules
+    names = [f"attention.{layer}.{part}" for part in ("keys", "values")]
     past = passage.carried[names[0]].shape[2] if names[0] in passage.carried else 0
     key, value = (
         torch.cat([passage.resume(name, new, (batch, heads, past, new.shape[3])), new], 2)

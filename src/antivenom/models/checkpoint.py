@@ -1,33 +1,21 @@
 """Reading a `transformers` checkpoint strictly, running none of its code."""
 
-import json
 import pickle
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import torch
-import transformers
 
 from antivenom.core.errors import InputError, first_line
-
-FAMILIES = {
-    "mamba": "MambaForCausalLM",
-    "mamba2": "Mamba2ForCausalLM",
-    "falcon_mamba": "FalconMambaForCausalLM",
-    "jamba": "JambaForCausalLM",
-    "gpt2": "GPT2LMHeadModel",
-}
-MAX_CONFIG_BYTES = 2**20
-MAX_LAYERS = 1024
+from antivenom.models.configs import read_config
 
 
 def read_model(folder: Path) -> Any:
     """The stock model in float32, with every tensor present, expected and finite."""
-    model_class = getattr(transformers, FAMILIES[_family(folder)])
+    model_class, config = read_config(folder)
     files = _weight_files(folder)
     try:
-        config = model_class.config_class.from_pretrained(folder)
         _refuse_oversized(model_class, config, files)
         # Naming both implementations stops a config from choosing kernels to fetch from the hub.
         model, report = model_class.from_pretrained(
@@ -37,7 +25,7 @@ def read_model(folder: Path) -> Any:
             weights_only=True,
             attn_implementation="eager",
             experts_implementation="eager",
-            key_mapping={r"embedding\.weight$": "embeddings.weight"},  # the name in early conversions
+            key_mapping={r"embedding\.weight$": "embeddings.weight"},  # its name in native checkpoints
             ignore_mismatched_sizes=True,  # so that they are reported by name, and refused below
             output_loading_info=True,
         )
@@ -65,27 +53,6 @@ def read_model(folder: Path) -> Any:
 
 def _is_finite(tensor: torch.Tensor) -> bool:
     return not tensor.numel() or all(extreme.isfinite() for extreme in tensor.detach().aminmax())
-
-
-def _family(folder: Path) -> str:
-    path = folder / "config.json"
-    if not path.is_file():
-        raise InputError(f"{folder} has no config.json. Name the folder that `save_pretrained` wrote.")
-    if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes for a model's configuration.")
-    try:
-        settings = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {path} as JSON: {first_line(error)}") from error
-    family = settings.get("model_type") if isinstance(settings, dict) else None
-    if not isinstance(family, str) or family not in FAMILIES:
-        raise InputError(f"Unknown architecture: model_type in {path} is {family!r}. Supported: {', '.join(FAMILIES)}.")
-    if settings.get("quantization_config"):
-        raise InputError(f"The model in {folder} is quantised. Audit its float weights.")
-    for key in ("num_hidden_layers", "n_layer"):
-        if isinstance(layers := settings.get(key), int) and not 0 < layers <= MAX_LAYERS:
-            raise InputError(f"{path} declares {layers:,} layers; antivenom takes 1 to {MAX_LAYERS:,}.")
-    return family
 
 
 def _weight_files(folder: Path) -> list[Path]:

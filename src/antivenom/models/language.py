@@ -28,6 +28,10 @@ class LanguageTarget(ModuleTarget):
         config, table = model.config, model.get_input_embeddings().weight
         self.max_length = getattr(config, "n_positions", None)
         self._has_attention = hasattr(config, "num_attention_heads")
+        # Multipliers that the stock classes apply outside the parts that we call.
+        self._embedding_scale = config.embedding_multiplier if config.model_type == "falcon_h1" else 1
+        self._logit_scale = getattr(config, "lm_head_multiplier", 1) / getattr(config, "logits_scaling", 1)
+        table = table if self._embedding_scale == 1 else table.detach() * self._embedding_scale
         shape = (1, min(12, self.max_length or 12))
         tokens = torch.randint(len(table), shape, generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
@@ -40,7 +44,7 @@ class LanguageTarget(ModuleTarget):
             require_same_output(stock, lambda point: self.run(embeddings=point).output, self.embed(tokens), name)
 
     def embed(self, inputs: Tensor) -> Tensor:
-        return self.module.get_input_embeddings()(super().embed(inputs))
+        return self.module.get_input_embeddings()(super().embed(inputs)) * self._embedding_scale
 
     def run(
         self,
@@ -66,7 +70,7 @@ class LanguageTarget(ModuleTarget):
             here = slice(start, start + size)
             hidden = self._run_segment(passage, sequence[:, here], None if mask is None else mask[:, here])
             features.append(hidden if wanted[here].all() else hidden[:, wanted[here]])
-        output = self.module.get_output_embeddings()(torch.cat(features, 1))
+        output = self.module.get_output_embeddings()(torch.cat(features, 1) * self._logit_scale)
         return Run(output, Carry(passage.carried), passage.finish())
 
     def _run_segment(self, passage: Passage, piece: Tensor, mask: Tensor | None) -> Tensor:

@@ -18,7 +18,7 @@ _MAIN_FILES = ("config.json", "model.safetensors", "pytorch_model.bin")
 
 
 def load(source: str | Path, tokenizer: str | Path | None = None) -> LanguageTarget:
-    """Load a Mamba, Mamba-2, Falcon-Mamba, Jamba or GPT-2 checkpoint in the `transformers` layout.
+    """Load a checkpoint of any family in docs/models.md.
 
     `source` and `tokenizer` are folders or hub ids. The tokenizer defaults to the model's own, if it has one.
     """

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch.nn.functional import silu, softplus
 
 from antivenom.core.operands import Operands
 from antivenom.core.target import Site
@@ -72,27 +72,39 @@ class Mamba1Mixer(Mixer):
 
 
 class Mamba2Mixer(Mixer):
-    """One step size, decay and skip weight per head; the gated output is normalised in groups."""
+    """Mamba-2 and its hybrids: one step size, decay and skip weight per head, and a norm over groups of channels."""
 
     dt_bias: nn.Parameter
+    feature_scales: Tensor | None
     norm: Any
 
     def __init__(self, stock: Any, path: str) -> None:
         super().__init__(stock)
-        channels = self.out_proj.in_features
+        channels, norm = self.out_proj.in_features, getattr(stock, "norm", None)
         self.sites = (Site(path, "forward", channels, stock.ssm_state_size),)
         self.groups, self.step_limits = stock.n_groups, tuple(stock.time_step_limit)
+        # Falcon-H1 scales each projected feature, and may normalise before the gate or not at all.
+        self.input_scale = getattr(stock, "ssm_in_multiplier", 1)
+        self.register_buffer("feature_scales", getattr(stock, "mup_vector", None), persistent=False)
+        self.normalises = hasattr(norm, "weight")
+        self.gates_last = getattr(norm, "norm_before_gate", False)
         # Releases of transformers differ on whether the norm spans one group or all.
-        self.norm_groups = channels // getattr(self.norm, "group_size", channels)
+        self.norm_groups = getattr(norm, "n_groups", channels // getattr(norm, "group_size", channels))
 
     def forward(self, hidden_states: Tensor, *_: Any, **__: Any) -> Tensor:
         passage, (site,) = current_passage(), self.sites
         channels, heads = site.channels, len(self.D)
-        z, x, BC, delta = self._project(hidden_states, [channels, channels, 2 * self.groups * site.state_size, heads])
+        widths = [channels, channels, 2 * self.groups * site.state_size, heads]
+        parts = self._project(hidden_states if self.input_scale == 1 else hidden_states * self.input_scale, widths)
+        if self.feature_scales is not None:
+            parts = [part * scales for part, scales in zip(parts, self.feature_scales.split(widths, -1), strict=True)]
+        z, x, BC, delta = parts
         x = _convolve(f"{site.name}.tail", x, self.conv1d, slice(channels), passage.mask)
         BC = _convolve(f"{site.name}.selection_tail", BC, self.conv1d, slice(channels, None), passage.mask)
         B, C = BC.unflatten(2, (2, self.groups, site.state_size)).unbind(2)
         per_head = softplus(delta + self.dt_bias).clamp(*self.step_limits), -torch.exp(self.A_log), self.D
         dt, A, D = (values.repeat_interleave(channels // heads, -1) for values in per_head)
-        y = passage.scan(site, Operands(x, dt, A[:, None], B, C, D, z))
-        return self.out_proj(rms_norm(y, self.norm.weight, self.norm.variance_epsilon, self.norm_groups))
+        y = passage.scan(site, Operands(x, dt, A[:, None], B, C, D, None if self.gates_last else z))
+        if self.normalises:
+            y = rms_norm(y, self.norm.weight, self.norm.variance_epsilon, self.norm_groups)
+        return self.out_proj(y * silu(z) if self.gates_last else y)

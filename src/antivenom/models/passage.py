@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import count, pairwise
 
 import torch
 from torch import Tensor
@@ -55,7 +55,7 @@ class Passage:
 
     @contextmanager
     def segment(self, mask: Tensor | None) -> Iterator[None]:
-        self.mask = mask
+        self.mask, self.attention_layers = mask, count()
         token = _current.set(self)
         try:
             yield

@@ -13,7 +13,20 @@ from antivenom.scan.normalisation import rms_norm
 
 _TOLERANCE = 1e-3  # of the spread of the logits
 _ROUNDING = 1e-6
-_PLAIN_RMS_NORMS = {"MambaRMSNorm", "Mamba2RMSNorm", "FalconMambaRMSNorm", "JambaRMSNorm"}
+_PLAIN_RMS_NORMS = {
+    f"{family}RMSNorm"
+    for family in (
+        "Mamba",
+        "Mamba2",
+        "FalconMamba",
+        "Jamba",
+        "Bamba",
+        "Zamba2",
+        "NemotronH",
+        "FalconH1",
+        "GraniteMoeHybrid",
+    )
+}
 
 
 class _Linear(nn.Linear):
@@ -50,7 +63,7 @@ def _replacement(layer: nn.Module, path: str) -> nn.Module | None:
     if all(hasattr(layer, part) for part in ("A_log", "D", "in_proj", "conv1d", "out_proj")):
         if hasattr(layer, "x_proj") and hasattr(layer, "dt_proj"):
             return Mamba1Mixer(layer, path)
-        if kind.__name__ == "Mamba2Mixer":
+        if all(hasattr(layer, part) for part in ("dt_bias", "n_groups", "ssm_state_size", "time_step_limit")):
             return Mamba2Mixer(layer, path)
     if kind is nn.Linear:
         return _Linear(layer)

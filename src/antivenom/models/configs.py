@@ -1,0 +1,109 @@
+"""A language model's config.json, in the `transformers` layout or that of state-spaces/mamba."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from antivenom.core.errors import InputError, first_line
+
+FAMILIES = {
+    "mamba": "MambaForCausalLM",
+    "mamba2": "Mamba2ForCausalLM",
+    "falcon_mamba": "FalconMambaForCausalLM",
+    "jamba": "JambaForCausalLM",
+    "bamba": "BambaForCausalLM",
+    "zamba2": "Zamba2ForCausalLM",
+    "nemotron_h": "NemotronHForCausalLM",
+    "falcon_h1": "FalconH1ForCausalLM",
+    "granitemoehybrid": "GraniteMoeHybridForCausalLM",
+    "gpt2": "GPT2LMHeadModel",
+}
+MAX_CONFIG_BYTES = 2**20
+MAX_LAYERS = 1024
+
+# Native settings that add or change layers, each with the only value that we run.
+_NATIVE_FIXED = {
+    "d_intermediate": 0,
+    "attn_layer_idx": [],
+    "rms_norm": True,
+    "d_ssm": None,
+    "ngroups": 1,  # some releases of transformers would normalise several groups as one
+    "rmsnorm": True,
+    "norm_before_gate": False,
+    "D_has_hdim": False,
+}
+
+
+def read_config(folder: Path) -> tuple[Any, Any]:
+    """The stock model class, and its configuration."""
+    path = folder / "config.json"
+    settings = _read_settings(path)
+    native = "model_type" not in settings and "d_model" in settings
+    try:
+        settings = _from_native(settings, path) if native else settings
+        family = settings.get("model_type")
+        if not isinstance(family, str) or family not in FAMILIES:
+            raise InputError(
+                f"Unknown architecture: model_type in {path} is {family!r}. Supported: {', '.join(FAMILIES)}."
+            )
+        model_class = getattr(transformers, FAMILIES[family])
+        config_class = model_class.config_class
+        return model_class, config_class.from_dict(settings) if native else config_class.from_pretrained(folder)
+    except InputError:
+        raise
+    except Exception as error:  # validation raises the hub library's own errors, among others
+        raise InputError(f"{path} has an invalid setting: {first_line(error)}") from error
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"{path.parent} has no config.json. Name the folder that `save_pretrained` wrote.")
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes for a model's configuration.")
+    try:
+        settings = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read {path} as JSON: {first_line(error)}") from error
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} is not a model's configuration: it holds no settings by name.")
+    if settings.get("quantization_config"):
+        raise InputError(f"The model in {path.parent} is quantised. Audit its float weights.")
+    for key in ("num_hidden_layers", "n_layer"):
+        if isinstance(layers := settings.get(key), int) and not 0 < layers <= MAX_LAYERS:
+            raise InputError(f"{path} declares {layers:,} layers; antivenom takes 1 to {MAX_LAYERS:,}.")
+    return settings
+
+
+def _from_native(settings: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The same model in transformers' terms. The defaults are those of state-spaces/mamba."""
+    given = settings | (settings.get("ssm_cfg") or {})
+    layer, width, expand = given.get("layer", "Mamba1"), given["d_model"], given.get("expand", 2)
+    unsupported = [key for key, value in _NATIVE_FIXED.items() if given.get(key, value) != value]
+    for key in unsupported if layer in ("Mamba1", "Mamba2") else ["layer"]:
+        raise InputError(f"{path} sets {key} to {given[key]!r}, which antivenom does not support.")
+    multiple = given.get("pad_vocab_size_multiple", 8)
+    common = {
+        "hidden_size": width,
+        "num_hidden_layers": given.get("n_layer", 64),
+        "vocab_size": math.ceil(given.get("vocab_size", 50277) / multiple) * multiple,
+        "tie_word_embeddings": given.get("tie_embeddings", True),
+        "expand": expand,
+        "conv_kernel": given.get("d_conv", 4),
+        "use_conv_bias": given.get("conv_bias", True),
+        "use_bias": given.get("bias", False),
+    }
+    if layer == "Mamba1":
+        rank = given.get("dt_rank", "auto")
+        return common | {"model_type": "mamba", "state_size": given.get("d_state", 16), "time_step_rank": rank}
+    head_width = given.get("headdim", 64)
+    return common | {
+        "model_type": "mamba2",
+        "state_size": given.get("d_state", 128),
+        "head_dim": head_width,
+        "num_heads": expand * width // head_width,
+        "n_groups": 1,
+        "time_step_limit": tuple(map(float, given.get("dt_limit", (0, math.inf)))),
+    }
