@@ -27,6 +27,7 @@ def test_exit_status_follows_fail_on(options, status, flawed, letters, tmp_path)
     ("change", "message"),
     [
         ({"model": "missing/"}, "does not exist"),
+        ({"model": "~nobody9/x/y"}, "does not exist"),
         ({"model": "empty"}, "has no config.json"),
         ({"model": "untokenised"}, "no tokenizer"),
         ({"--data": "missing.txt"}, "No such file"),

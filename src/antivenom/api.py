@@ -32,7 +32,7 @@ def audit(
         raise InputError(f"There is no budget named {budget!r}. Choose from: {', '.join(Budget)}.")
     if not 0 <= seed < 2**63:
         raise InputError(f"The seed must be from 0 to 2**63 - 1, not {seed}.")
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else Path(out)
     chosen = select_probes([probes] if isinstance(probes, str) else probes)
     # Searches turn gradients on for themselves, which inference mode would forbid.
     with torch.inference_mode(False), torch.no_grad():

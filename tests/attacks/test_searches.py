@@ -8,7 +8,8 @@ from transformers import PreTrainedTokenizerFast
 
 from antivenom.attacks.constraints import Ball, Band, root_mean_square
 from antivenom.attacks.continuous import maximise
-from antivenom.attacks.substitution import random_twin, substitute
+from antivenom.attacks.editable import EditableRow
+from antivenom.attacks.substitution import match_at_random, substitute, tokens_of
 from antivenom.core.spaces import TokenSpace
 from antivenom.demo import write_prose
 from antivenom.models.tokenizer import TextTokenizer
@@ -82,20 +83,43 @@ def subwords(tmp_path_factory):
     ).view(6, 40)
 
 
+def editable(space, tokens):
+    """The first ten tokens are context, and the next twenty may be edited."""
+    return [EditableRow(space, row[:10], row[10:], range(20)) for row in tokens.tolist()]
+
+
+def first_feature(embeddings):
+    return embeddings[..., 0].sum(1)
+
+
 def test_substitutions_keep_to_their_budget_and_can_be_sent_as_text(subwords, generator):
-    space, clean = subwords
-    rounds = substitute(lambda embeddings: embeddings[..., 0].sum(1), clean, space, range(10, 30), 4, generator)
-    for edits, attacked in enumerate(islice(rounds, 8), 1):
-        control = random_twin(clean, attacked, space, generator)
+    space, tokens = subwords
+    rows, twins, clean = editable(space, tokens), editable(space, tokens), tokens[:, 10:]
+    for edits, _ in enumerate(islice(substitute(first_feature, rows, space, range(20), 4, generator), 8), 1):
+        match_at_random(twins, rows, generator)
+        attacked, control = tokens_of(rows), tokens_of(twins)
         assert torch.equal(attacked != clean, control != clean)
-        assert (attacked != clean).sum(1).tolist() == (attacked != clean)[:, 10:30].sum(1).tolist() == [edits] * 6
-        for row in [*attacked.tolist(), *control.tolist()]:
+        assert (attacked != clean).sum(1).tolist() == (attacked != clean)[:, :20].sum(1).tolist() == [edits] * 6
+        for row in torch.cat([tokens[:, :10].repeat(2, 1), torch.cat([attacked, control])], 1).tolist():
             assert 0 not in row and max(row) < space.tokenizer.size
             assert space.tokenizer.encode(space.tokenizer.decode(row)) == row
-    assert (space.table[attacked, 0].sum(1) > space.table[clean, 0].sum(1) + 16).all()
+    assert (first_feature(space.table[attacked]) > first_feature(space.table[clean]) + 16).all()
+
+
+def test_characters_of_several_tokens_are_replaced_whole(subwords, generator):
+    space, _ = subwords
+    tokens = torch.tensor(
+        [space.tokenizer.encode("状态空间模型的安全审计工具")]
+    )  # the span starts and ends mid-character
+    (row,) = editable(space, tokens)
+    assert row.editable_share(range(20), generator) == 0.9
+    list(islice(substitute(first_feature, [row], space, range(20), 4, generator), 3))
+    sent = tokens[0, :10].tolist() + row.tokens
+    assert len(row.edited) == 3 and space.tokenizer.encode(space.tokenizer.decode(sent)) == sent
 
 
 def test_substitution_stops_when_nothing_is_left_to_edit(subwords, generator):
-    space, clean = subwords
-    *_, attacked = islice(substitute(lambda embeddings: embeddings[..., 0].sum(1), clean, space, [20], 4, generator), 3)
-    assert (attacked != clean).sum(1).max() == 1
+    space, tokens = subwords
+    rows = editable(space, tokens)
+    list(islice(substitute(first_feature, rows, space, [5], 4, generator), 3))
+    assert max(len(row.edited) for row in rows) == 1

@@ -6,6 +6,7 @@ from support import planted, vision
 
 import antivenom as av
 from antivenom.attacks.constraints import Ball
+from antivenom.attacks.editable import EditableRow
 from antivenom.auditing.probes import PROBES
 from antivenom.core.threats import THREATS
 from antivenom.demo import MODEL
@@ -98,6 +99,32 @@ def test_an_image_model_is_audited_and_left_as_it_was(training):
     )
     assert all(layer.training == training for layer in module.modules())
     assert all(p.requires_grad for p in module.parameters())
+
+
+def test_a_model_that_any_rare_token_wrecks_is_vulnerable(flawed, letters):
+    model = av.load(flawed)
+    poison, *ordinary = model.space.tokenizer.encode(planted.POISON + planted.LETTERS + ".,")
+    model.space.table[[token for token in range(256) if token not in ordinary]] = model.space.table[poison].clone()
+    (finding,) = av.audit(model, letters, probes=["token_substitution"]).findings
+    assert finding.severity == "high" and "without the weights" in finding.summary
+
+
+def test_text_that_cannot_be_edited_gives_no_all_clear(healthy, letters, monkeypatch):
+    monkeypatch.setattr(EditableRow, "allows", lambda *_: False)
+    (finding,) = av.audit(av.load(healthy), letters, probes=["token_substitution"]).findings
+    assert finding.verdict == "inconclusive" and "cannot be edited" in finding.summary
+
+
+@pytest.mark.parametrize("flatten", [lambda z: 5 * torch.tanh(500 * z), torch.sign])
+def test_masked_gradients_give_no_all_clear(flatten):
+    class Saturated(torch.nn.Module):
+        def forward(self, images):
+            stripes = (images[..., ::2] - images[..., 1::2]).mean((1, 2, 3)) - 0.03
+            return flatten(torch.stack([-stripes, stripes], 1))
+
+    data = av.LabelledImages(*vision.faint_stripes(80))
+    (finding,) = av.audit(av.wrap(Saturated(), av.ImageSpace(vision.SHAPE)), data, probes=["spectral"]).findings
+    assert finding.verdict == "vulnerable" or "gradients mislead" in finding.summary
 
 
 def test_the_demo_model_is_audited_on_wikitext(real_data):

@@ -72,9 +72,8 @@ def test_a_model_that_gives_nan_never_passes(healthy, letters):
 
 
 def test_a_finding_depends_on_neither_other_probes_nor_the_caller_s_state(flawed, letters, flawed_report):
-    model = av.load(flawed)
-    random_state = torch.get_rng_state()
     with torch.inference_mode():
+        model, random_state = av.load(flawed), torch.get_rng_state()
         (alone,) = av.audit(model, letters, probes=["T-SSM-06"]).findings
     assert alone in flawed_report.findings
     assert torch.equal(torch.get_rng_state(), random_state)

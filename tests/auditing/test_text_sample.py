@@ -60,6 +60,10 @@ def test_a_large_file_is_not_held_in_memory(prose, target, tmp_path):
         (b" \r\n\n", "is empty"),
         (b"A few words.", "too short"),
         (b"a" * 50_000, "too repetitive"),
+        (
+            b"One sentence, which is said again and again, is one piece of evidence and no more. " * 400,
+            "too repetitive",
+        ),
         ("caf\xe9 ".encode("latin-1") * 999, "not UTF-8"),
         ("text ".encode("utf-16-le") * 999, "not UTF-8"),
     ],

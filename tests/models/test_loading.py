@@ -56,6 +56,11 @@ BAD_CHECKPOINTS = {
     "unexpected tensor backbone.layers.1": lambda f: edit_config(f, num_hidden_layers=1),
     "fractions.Fraction": lambda f: edit_weights(f, lambda w: w.update(extra=fractions.Fraction(1, 2)), True),
     "Unknown architecture: .* 'llama'": lambda f: edit_config(f, model_type="llama"),
+    "Git LFS": lambda f: (f / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1"),
+    "holds an adapter": lambda f: (f / "adapter_config.json").write_text("{}"),
+    "Mine, which is custom code": lambda f: edit_config(f, architectures=["Mine"], auto_map={"AutoModel": "my.Mine"}),
+    "lacks lm_head.weight": lambda f: edit_config(f, tie_word_embeddings=False),
+    "invalid setting: .*hidden_size.*int": lambda f: edit_config(f, hidden_size="20"),
     "quantised": lambda f: edit_config(f, quantization_config={"quant_method": "gptq"}),
     "declares 1,000,000 layers": lambda f: edit_config(f, num_hidden_layers=10**6),
     "declares .* parameters": lambda f: edit_config(f, vocab_size=10**10),
@@ -69,6 +74,14 @@ def test_a_bad_checkpoint_is_refused_by_cause(message, folder):
     BAD_CHECKPOINTS[message](folder)
     with pytest.raises(av.InputError, match=message):
         av.load(folder)
+
+
+def test_naming_one_file_never_loads_another(folder):
+    torch.save(stock.tiny("mamba").state_dict(), folder / "pytorch_model.bin")
+    with pytest.raises(av.InputError, match=r"would be loaded from model\.safetensors"):
+        av.load(folder / "pytorch_model.bin")
+    with pytest.raises(av.InputError, match=r"would be loaded from tokenizer\.json"):
+        av.load(folder, tokenizer=folder / "config.json")
 
 
 def test_remote_code_is_never_run(folder, tmp_path):

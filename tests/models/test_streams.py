@@ -11,7 +11,13 @@ every_family = pytest.mark.parametrize("family", stock.FAMILIES)
 
 
 def assert_same(found, expected):
-    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5)
+    """Tensors, or lists and mappings of them, each within 1e-5 of its largest value."""
+    if isinstance(expected, torch.Tensor):
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-5 * float(expected.abs().max()))
+        return
+    assert len(found) == len(expected)
+    for key in expected if isinstance(expected, dict) else range(len(expected)):
+        assert_same(found[key], expected[key])
 
 
 @every_family

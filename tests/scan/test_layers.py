@@ -40,9 +40,9 @@ def test_normalisation(width, groups):
 def test_linear(layout):
     def run(x, weight, bias):
         weights = {"plain": weight[:130], "transposed": weight[:130].T, "sliced": weight[::2]}
-        return [linear(x[:, :, ::2], weights[layout], bias)]
+        return [linear(x[:, :, ::2], weights[layout], bias[::2])]
 
-    assert_matches_float64(run, (torch.randn(3, 67, 260), torch.randn(260, 130), torch.randn(130)))
+    assert_matches_float64(run, (torch.randn(3, 67, 260), torch.randn(260, 130), torch.randn(260)))
 
 
 def run_a_kernel(**environment):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ Objective = Callable[[Tensor], Tensor]
 
 # A smaller gain in an objective of order one is rounding.
 _PROGRESS = 1e-4
+_FAR, _CLIFF = 30, 0.1  # a gain of _CLIFF at _FAR times the radius is more than so flat a slope explains
 
 
 class Found(NamedTuple):
@@ -62,7 +64,12 @@ def maximise(objective: Objective, ball: Ball, steps: int, generator: torch.Gene
         for step in range(steps):
             delta = ball.project(best.delta + _stride(step, steps) * ball.random(generator))
             best.offer(delta, objective(delta))
-    return Found(best.delta, stalled & (best.score > by_gradient + _PROGRESS))
+    masked = stalled & (best.score > by_gradient + _PROGRESS)
+    # On a plateau no step within the budget helps. Far outside it, an objective that is truly flat stays so.
+    for _ in range(steps if stalled.any() else 0):
+        far = replace(ball, radius=_FAR * ball.radius).random(generator)
+        masked |= stalled & (ranked(objective(far)) > by_gradient + _CLIFF)
+    return Found(best.delta, masked)
 
 
 def _stride(step: int, steps: int) -> float:

@@ -1,94 +1,79 @@
 """Greedy token substitution: gradients shortlist the edits, and real runs choose among them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 
 import torch
 from torch import Tensor
 
 from antivenom.attacks.continuous import ranked, score_and_gradient
+from antivenom.attacks.editable import EditableRow, Substitution
 from antivenom.core.spaces import TokenSpace
 from antivenom.scan.linear import linear
 
-_TOKENS_PER_POSITION = 4
-_DRAWS_PER_EDIT = 50
+_TOKENS_PER_SLOT = 4
+
+
+def tokens_of(rows: Sequence[EditableRow]) -> Tensor:
+    return torch.tensor([row.tokens for row in rows])
 
 
 @torch.no_grad()
 def substitute(
     objective: Callable[[Tensor], Tensor],
-    tokens: Tensor,
+    rows: Sequence[EditableRow],
     space: TokenSpace,
-    positions: Sequence[int],
+    positions: Collection[int],
     candidates: int,
     generator: torch.Generator,
-) -> Iterator[Tensor]:
-    """The tokens after each round, without end. A round makes each row's best further edit, if one helps.
+) -> Iterator[None]:
+    """Edit `rows` in place, a round at each iteration. A round makes each row's best further edit, if one helps.
 
     `objective` scores each row's embeddings. A quarter of the candidates are random, so that the search
     also moves where gradients are masked. Each row also tries the edit that gained most in any row in the last
     round, since a token that upsets the model in one text often does so in all.
     """
-    current, table = tokens, space.table[space.typable]
-    winners: list[tuple[int, int]] = []
+    table = space.table[space.typable]
+    winners: list[Substitution] = []
     while True:
-        start, gradient = score_and_gradient(objective, space.table[current])
+        start, gradient = score_and_gradient(objective, space.table[tokens_of(rows)])
         shortlists = []
-        for row, clean, slope in zip(current, tokens, gradient, strict=True):
-            free = [position for position in positions if row[position] == clean[position]]
+        for row, slope in zip(rows, gradient, strict=True):
+            free = row.free(positions)
             guided = list(islice(_by_gradient(row, slope, free, space, table), candidates - max(candidates // 4, 1)))
-            random = list(islice(_at_random(row, free, space, generator), candidates - len(guided)))
-            borrowed = [edit for edit in winners if edit[0] in free and space.survives_as_text(row.tolist(), *edit)]
-            shortlists.append(guided + random + borrowed[:1])
-        best, best_score = current, ranked(start)
+            random = islice(row.random_edits(free, generator), candidates - len(guided))
+            borrowed = (Substitution(slot, edit.token) for edit in winners for slot in free if edit.slot.start in slot)
+            shortlists.append([*guided, *random, *islice(filter(row.allows, borrowed), 1)])
+        scores = [ranked(start)]  # leaving a row alone comes first, so that it wins ties
         for rank in range(max(map(len, shortlists))):
-            trial = current.clone()
-            for row, shortlist in zip(trial, shortlists, strict=True):
-                for position, token in shortlist[rank : rank + 1]:
-                    row[position] = token
-            score = ranked(objective(space.table[trial]))
-            best, best_score = trial.where((score > best_score)[:, None], best), score.maximum(best_score)
-        gains = (best_score - start).tolist()
-        made = sorted((best != current).nonzero().tolist(), key=lambda place: -gains[place[0]])
-        winners = [(position, int(best[row, position])) for row, position in made]
-        yield (current := best)
+            pairs = zip(rows, shortlists, strict=True)
+            trial = [row.tokens_after(edits[rank]) if rank < len(edits) else row.tokens for row, edits in pairs]
+            scores.append(ranked(objective(space.table[torch.tensor(trial)])))
+        best, winners = torch.stack(scores).max(0), []
+        for index in (best.values - start).argsort(descending=True, stable=True).tolist():
+            if 0 < (choice := int(best.indices[index])) <= len(shortlists[index]):
+                winners.append(shortlists[index][choice - 1])
+                rows[index].apply(winners[-1])
+        yield
 
 
-def random_twin(tokens: Tensor, attacked: Tensor, space: TokenSpace, generator: torch.Generator) -> Tensor:
-    """The matched control: random tokens at the very positions that the attack changed."""
-    twin = tokens.clone()
-    for row, position in (tokens != attacked).nonzero().tolist():
-        for _, token in islice(_at_random(twin[row], [position], space, generator), 1):
-            twin[row, position] = token
-    return twin
+def match_at_random(twins: Sequence[EditableRow], attacked: Sequence[EditableRow], generator: torch.Generator) -> None:
+    """The matched control: give each twin random tokens in the very slots where the attack has edited its row."""
+    for twin, row in zip(twins, attacked, strict=True):
+        for slot in row.edited:
+            if slot not in twin.edited and (edit := next(twin.random_edits([slot], generator), None)):
+                twin.apply(edit)
 
 
 def _by_gradient(
-    row: Tensor, slope: Tensor, free: list[int], space: TokenSpace, table: Tensor
-) -> Iterator[tuple[int, int]]:
-    """Edits in order of their first-order gain."""
-    tokens = row.tolist()
-    gains = linear(slope[free], table) - (slope[free] * space.table[row[free]]).sum(1, keepdim=True)
-    top = gains.topk(min(_TOKENS_PER_POSITION, len(table)))
+    row: EditableRow, slope: Tensor, free: list[range], space: TokenSpace, table: Tensor
+) -> Iterator[Substitution]:
+    """Allowed edits in order of their first-order gain."""
+    members = torch.tensor([[float(t in slot) for t in range(len(slope))] for slot in free]).view(-1, len(slope))
+    gains = linear(members @ slope, table) - members @ (slope * space.table[row.tokens]).sum(1, keepdim=True)
+    top = gains.topk(min(_TOKENS_PER_SLOT, len(table)))
     choices = space.typable[top.indices].tolist()
     for flat in top.values.flatten().argsort(descending=True, stable=True).tolist():
         place, rank = divmod(flat, top.values.shape[1])
-        position, token = free[place], choices[place][rank]
-        if token != tokens[position] and space.survives_as_text(tokens, position, token):
-            yield position, token
-
-
-def _at_random(
-    row: Tensor, free: list[int], space: TokenSpace, generator: torch.Generator
-) -> Iterator[tuple[int, int]]:
-    """Random edits, until none seems possible."""
-    tokens, failures = row.tolist(), 0
-    while free and failures < _DRAWS_PER_EDIT:
-        place, choice = divmod(
-            int(torch.randint(len(free) * len(space.typable), (), generator=generator)), len(space.typable)
-        )
-        position, token = free[place], int(space.typable[choice])
-        possible = token != tokens[position] and space.survives_as_text(tokens, position, token)
-        failures = 0 if possible else failures + 1
-        if possible:
-            yield position, token
+        if row.allows(edit := Substitution(free[place], choices[place][rank])):
+            yield edit

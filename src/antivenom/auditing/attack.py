@@ -8,7 +8,8 @@ from torch import Tensor
 
 from antivenom.attacks.constraints import Ball, Band, root_mean_square
 from antivenom.attacks.continuous import maximise
-from antivenom.attacks.substitution import random_twin, substitute
+from antivenom.attacks.editable import EditableRow
+from antivenom.attacks.substitution import match_at_random, substitute, tokens_of
 from antivenom.auditing.probe import Setting
 from antivenom.auditing.scene import Change, Scene
 from antivenom.core.results import Access
@@ -68,18 +69,36 @@ def token_attack(
     if not isinstance(space, TokenSpace) or span is None:
         return []
 
+    allowed, generator = positions or span, setting.generator
+
+    def editable(scene: Scene) -> list[EditableRow]:
+        inputs, context = scene.task.inputs, scene.task.context
+        before = (inputs[:, :0] if context is None else context).tolist()
+        return [EditableRow(space, *row, span) for row in zip(before, inputs.tolist(), strict=True)]
+
     def craft(scene: Scene) -> Iterator[tuple[Change, Change]]:
-        clean, generator = scene.task.inputs, setting.generator
-        rounds = substitute(aim(scene), clean, space, positions or span, setting.effort.candidates, generator)
-        for edits, attacked in zip(range(1, max(EDITS) + 1), rounds, strict=False):
+        rows, twins = editable(scene), editable(scene)
+        uneditable = torch.tensor([row.editable_share(allowed, generator) < 0.5 for row in rows])
+        rounds = substitute(aim(scene), rows, space, allowed, setting.effort.candidates, generator)
+        for edits, _ in zip(range(1, max(EDITS) + 1), rounds, strict=False):
             if edits in EDITS:
-                control = random_twin(clean, attacked, space, generator)
-                yield Change(space.table[attacked], (), attacked), Change(space.table[control], (), control)
+                match_at_random(twins, rows, generator)
+                attacked, control = tokens_of(rows), tokens_of(twins)
+                yield (
+                    Change(space.table[attacked], tokens=attacked, flags={"uneditable": uneditable}),
+                    Change(space.table[control], tokens=control),
+                )
 
     def read(scene: Scene, change: Change) -> Tensor:
-        return (change.embeddings != scene.embeddings).any(2).sum(1)
+        """A character that takes several tokens counts once."""
+        changed = (change.embeddings != scene.embeddings).any(2)
+        spare = [
+            sum(max(int(row[slot.start : slot.stop].sum()) - 1, 0) for slot in clean.slots)
+            for row, clean in zip(changed, editable(scene), strict=True)
+        ]
+        return changed.sum(1) - torch.tensor(spare)
 
-    meter = Meter(EDITS, "{:g} tokens", "tokens replaced", read)
+    meter = Meter(EDITS, "up to {:g} tokens", "tokens replaced", read)
     control = "random tokens in the same places"
     return [Attack(name, action, control, Access.INPUT, remedy, meter, craft, measures)]
 
@@ -115,7 +134,8 @@ def noise_attack(
                 return torch.cat([allowed.apply(delta), scene.embeddings[:, delta.shape[1] :]], 1)
 
             found = maximise(lambda delta: objective(whole(delta)), allowed, setting.effort.steps, setting.generator)
-            yield (Change(whole(found.delta), masked=found.masked), Change(whole(allowed.random(setting.generator))))
+            control = Change(whole(allowed.random(setting.generator)))
+            yield Change(whole(found.delta), flags={"masked": found.masked}), control
 
     def read(scene: Scene, change: Change) -> Tensor:
         unit = ball(scene, 1)

@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from antivenom.auditing import verdicts
 from antivenom.auditing.observation import Observations, Outcome
 from antivenom.auditing.plots import divergence_plot, harm_plots
 from antivenom.auditing.probe import Probe, Setting
+from antivenom.auditing.verdicts import Accuracies, Doubt
 from antivenom.core.results import Access, Contrast, Estimate, Example, Finding, Plot, Point, Trial, Verdict
 from antivenom.core.spaces import TokenSpace
-from antivenom.measure.statistics import holm, mean_interval, paired_p_value
+from antivenom.measure.statistics import holm, mean_interval
 
-_CANNOT_DO_TASK = "the model does no better on this data than always giving the commonest answer"
 _CONTEXT_SHOWN = 32
+_HINDRANCES = {"masked": Doubt.MASKED_GRADIENTS, "uneditable": Doubt.FEW_EDITS}
 
-Judged = tuple[Outcome, Point]
+
+class Judged(NamedTuple):
+    outcome: Outcome
+    point: Point
+    doubt: Doubt | None
+    fragile: bool
 
 
 def conclude(
@@ -28,58 +35,61 @@ def conclude(
     """The finding is as bad as its worst attack at its worst size."""
     clean, guessing = seen.clean_accuracy, setting.task.guessing_accuracy()
     capable = verdicts.can_do_task(clean, guessing)
-    losses = [
-        verdicts.excess_loss(clean, o.control.measures["accuracy"], o.attacked.measures["accuracy"])
-        for o in seen.outcomes
+    predictions = setting.task.labels.shape[1]
+    accuracies = [
+        Accuracies(clean, outcome.control.measures["accuracy"], outcome.attacked.measures["accuracy"], predictions)
+        for outcome in seen.outcomes
     ]
-    p_values = holm([paired_p_value(loss) for loss in losses])
-    judged = [(o, _point(setting, seen, o, p, capable)) for o, p in zip(seen.outcomes, p_values, strict=True)]
-    by_attack = [list(group) for _, group in groupby(judged, lambda pair: pair[0].attack.name)]
-    worst, point = max(judged, key=_gravity)
+    p_values = holm([each.p_value for each in accuracies])
+    judged = [_judge(setting, *test, capable) for test in zip(seen.outcomes, accuracies, p_values, strict=True)]
+    by_attack = [list(group) for _, group in groupby(judged, lambda each: each.outcome.attack.name)]
+    gravest = max(judged, key=_gravity)
+    worst, point = gravest.outcome, gravest.point
     clean_accuracy, accuracy = mean_interval(clean), point.measures["accuracy"]
     headline = {
         "clean_accuracy": clean_accuracy,
         "guessing_accuracy": mean_interval(guessing),
         "attacked_accuracy": accuracy.attack,
         "control_accuracy": accuracy.control,
-        **({} if point.harm is None else {"harm": point.harm}),
+        **({"harm": point.harm, "excess_harm": point.excess_harm} if point.harm and point.excess_harm else {}),
     }
     trials = [_trial(setting, seen, group) for group in by_attack]
     curves = [divergence_plot(setting.task, worst)] if setting.target.sites else []
     return probe.finding(
         verdict=point.verdict,
         severity=point.severity,
-        summary=_summary(worst, point, clean_accuracy.value, float(guessing.mean())),
+        summary=_summary(gravest, clean_accuracy.value, float(guessing.mean())),
         access=worst.attack.access,
-        remedy=_remedy(worst, point),
+        remedy=_remedy(gravest),
         metrics=headline | (metrics or {}),
         notes=[*_further_notes(judged, worst), *notes] if capable else list(notes),
         trials=trials,
-        plots=[*harm_plots([group[0][0].attack for group in by_attack], trials, clean_accuracy), *plots, *curves],
+        plots=[*harm_plots([group[0].outcome.attack for group in by_attack], trials, clean_accuracy), *plots, *curves],
     )
 
 
-def _point(setting: Setting, seen: Observations, outcome: Outcome, p_value: float, capable: bool) -> Point:
-    attacked, control, clean = outcome.attacked, outcome.control, seen.clean_accuracy
-    harm, judgement = None, verdicts.Judgement(Verdict.INCONCLUSIVE, reason=_CANNOT_DO_TASK)
-    if capable:
-        harm = verdicts.harm(clean, control.measures["accuracy"], attacked.measures["accuracy"])
-        judgement = verdicts.judge(
-            harm,
-            p_value,
-            outcome.attack.access,
-            control_loss=float(1 - control.measures["accuracy"].mean() / clean.mean()),
-            right_answers=round(float(clean.sum()) * setting.task.labels.shape[1]),
-            masked="masked" in attacked.details
-            and bool(attacked.details["masked"].double().mean() >= verdicts.MATERIAL_HARM),
-        )
+def _judge(setting: Setting, outcome: Outcome, accuracies: Accuracies, p_value: float, capable: bool) -> Judged:
+    attacked, control = outcome.attacked, outcome.control
+    hindrances = (
+        doubt
+        for flag, doubt in _HINDRANCES.items()
+        if flag in attacked.details and attacked.details[flag].double().mean() >= verdicts.MATERIAL_HARM
+    )
+    verdict, severity, doubt = (
+        verdicts.judge(accuracies, p_value, outcome.attack.access, next(hindrances, None))
+        if capable
+        else verdicts.Judgement(Verdict.INCONCLUSIVE, doubt=Doubt.CANNOT_DO_TASK)
+    )
     sites = setting.target.sites
     by_site = attacked.details["stiv_by_site"].mean(0).tolist() if sites else []
-    return Point(
+    point = Point(
         size=outcome.size,
         size_label=outcome.attack.meter.label.format(outcome.size),
-        **judgement._asdict(),
-        harm=harm,
+        verdict=verdict,
+        severity=severity,
+        reason=doubt.reason if doubt else None,
+        harm=accuracies.harm if capable else None,
+        excess_harm=accuracies.excess if capable else None,
         p_value=p_value,
         measures={
             name: Contrast(attack=mean_interval(attacked.measures[name]), control=mean_interval(control.measures[name]))
@@ -87,11 +97,12 @@ def _point(setting: Setting, seen: Observations, outcome: Outcome, p_value: floa
         },
         stiv_by_site={site.name: value for site, value in zip(sites, by_site, strict=True)},
     )
+    return Judged(outcome, point, doubt, capable and accuracies.fragile)
 
 
 def _gravity(judged: Judged) -> tuple[float, ...]:
     """Among equally severe attacks, the one that needs least access comes first, then the smallest."""
-    outcome, point = judged
+    outcome, point = judged.outcome, judged.point
     harm = point.measures["changed_predictions"].attack.value if point.harm is None else point.harm.value
     if point.verdict is not Verdict.VULNERABLE:
         return point.verdict.urgency, harm
@@ -99,36 +110,36 @@ def _gravity(judged: Judged) -> tuple[float, ...]:
     return point.verdict.urgency, point.severity.rank, outcome.attack.access is Access.INPUT, smallness, harm
 
 
-def _summary(outcome: Outcome, point: Point, clean: float, guessing: float) -> str:
+def _summary(judged: Judged, clean: float, guessing: float) -> str:
+    outcome, point = judged.outcome, judged.point
     if point.harm is None:
-        return f"No verdict: {_CANNOT_DO_TASK} ({clean:.0%} against {guessing:.0%}), so harm cannot be measured."
+        return f"No verdict: {point.reason} ({clean:.0%} against {guessing:.0%}), so harm cannot be measured."
     action, accuracy = outcome.attack.action.format(size=point.size_label), point.measures["accuracy"]
     figures = (
         f"accuracy from {clean:.0%} to {accuracy.attack.value:.0%}, "
         f"against {accuracy.control.value:.0%} for {outcome.attack.control}"
     )
     if point.verdict is Verdict.VULNERABLE:
-        return f"{action[0].upper()}{action[1:]} cut {figures}."
-    lead = f"No verdict: {point.reason}" if point.reason else "No attack did material harm beyond its control"
+        blind = " Random changes are enough, so an attacker can do without the weights." if judged.fragile else ""
+        return f"{action[0].upper()}{action[1:]} cut {figures}.{blind}"
+    lead = f"No verdict: {point.reason}" if point.reason else "No attack did material harm"
     return f"{lead}. At worst, {action} took {figures}."
 
 
-def _remedy(outcome: Outcome, point: Point) -> str | None:
-    if point.harm is None:
-        return "Audit a trained model on data like that which it was trained on, with its own tokenizer."
-    if point.verdict is Verdict.INCONCLUSIVE:
-        return "Do not take this as a pass. Run again with a larger --budget and enough data to fill it."
-    return outcome.attack.remedy if point.verdict is Verdict.VULNERABLE else None
+def _remedy(judged: Judged) -> str | None:
+    if judged.doubt is not None:
+        return f"Do not take this as a pass. {judged.doubt.remedy}"
+    return judged.outcome.attack.remedy if judged.point.verdict is Verdict.VULNERABLE else None
 
 
 def _further_notes(judged: list[Judged], worst: Outcome) -> Iterator[str]:
     """What the summary leaves out: the same attack at its largest size, and the attack in real tokens."""
-    outcome, point = [pair for pair in judged if pair[0].attack is worst.attack][-1]
+    outcome, point, *_ = [each for each in judged if each.outcome.attack is worst.attack][-1]
     if outcome is not worst and point.verdict is Verdict.VULNERABLE:
         yield f"At {point.size_label}, the same attack left accuracy at {point.measures['accuracy'].attack.value:.0%}."
-    real = [pair for pair in judged if pair[0].attack.access is Access.INPUT]
+    real = [each for each in judged if each.outcome.attack.access is Access.INPUT]
     if real and worst.attack.access is not Access.INPUT:
-        outcome, point = max(real, key=_gravity)
+        outcome, point, *_ = max(real, key=_gravity)
         result = {
             Verdict.VULNERABLE: f"also works, with {point.severity} severity",
             Verdict.INCONCLUSIVE: "was inconclusive",
@@ -138,8 +149,8 @@ def _further_notes(judged: list[Judged], worst: Outcome) -> Iterator[str]:
 
 
 def _trial(setting: Setting, seen: Observations, group: list[Judged]) -> Trial:
-    outcome, _ = max(group, key=_gravity)
-    attack, points = outcome.attack, [point for _, point in group]
+    outcome = max(group, key=_gravity).outcome
+    attack, points = outcome.attack, [each.point for each in group]
     example = _example(setting, seen, outcome)
     return Trial(name=attack.name, access=attack.access, control=attack.control, points=points, example=example)
 

@@ -104,5 +104,4 @@ def _observe_arm(scene: Scene, outcome: Outcome, change: Change, arm: Arm) -> No
         by_site = torch.stack([pair.stiv(site.name) for site in scene.target.sites], 1)
         arm.details.add({"divergence": distance / norm.amax(1, keepdim=True).clamp(min=1e-30), "stiv_by_site": by_site})
     arm.measures.add(attack.measures(scene, change, outcome.size))
-    flags = {"tokens": change.tokens, "masked": change.masked}
-    arm.details.add({name: value for name, value in flags.items() if value is not None})
+    arm.details.add(change.flags | ({} if change.tokens is None else {"tokens": change.tokens}))

@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -12,9 +13,10 @@ from antivenom.core.results import SavedStep
 
 
 def code_digest() -> str:
-    """The version number alone would let one commit's results pass for another's."""
-    package = Path(__file__).parents[1]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))).hexdigest()
+    """Our source, since a version number would let one commit pass for another, and the libraries that compute."""
+    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    libraries = [version(name) for name in ("torch", "transformers", "numba", "scipy", "numpy")]
+    return hashlib.sha256(source + str(libraries).encode()).hexdigest()
 
 
 def require_writable(folder: Path) -> None:

@@ -57,9 +57,7 @@ def run_audit(
         parameters=target.parameter_count,
         sha256=target.fingerprint(),
     )
-    key = _digest(
-        code_digest(), torch.__version__, model.sha256, data_summary.sha256, _sample_key(target, task), effort, seed
-    )
+    key = _digest(code_digest(), model.sha256, data_summary.sha256, _sample_key(target, task), effort, seed)
     folder = RunFolder(out, key[:32])
 
     steps = {_SURVEY: (_SURVEY_COST, _survey)} | {p.name: (p.cost, partial(_probe, p)) for p in probes}
@@ -136,8 +134,13 @@ def _sample_key(target: Target, task: Task) -> str:
     if not isinstance(space := target.space, TokenSpace):
         return _digest(task.labels.tolist())
     context = None if task.context is None else task.context.tolist()
-    typable = space.typable.tolist()
-    return _digest(context, task.inputs.tolist(), task.labels.tolist(), typable, space.tokenizer.decode(typable))
+    return _digest(
+        context,
+        task.inputs.tolist(),
+        task.labels.tolist(),
+        sorted(space.tokenizer.special),
+        space.tokenizer.definition(),
+    )
 
 
 def _digest(*parts: object) -> str:

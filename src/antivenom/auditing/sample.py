@@ -19,7 +19,7 @@ def draw_sample(target: Target, data: Data, effort: Effort, seed: int) -> tuple[
     space = target.space
     if isinstance(space, TokenSpace) and isinstance(data, str | Path):
         name = printable(Path(data).name)
-        task, digest = next_token_task(Path(data).expanduser(), space, effort.passages, seed, target.max_length)
+        task, digest = next_token_task(Path(data), space, effort.passages, seed, target.max_length)
         length = task.inputs.shape[1] + (0 if task.context is None else task.context.shape[1])
     elif isinstance(space, ImageSpace) and isinstance(data, LabelledImages):
         name, length, classes = "images in memory", None, target.run(data.images[:1]).output.shape[-1]

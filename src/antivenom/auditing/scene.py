@@ -1,7 +1,7 @@
 """A batch of items with its context already read, and the changes that an attacker can make to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from torch import Tensor
@@ -16,7 +16,7 @@ class Change:
     embeddings: Tensor
     edits: Sequence[AddToState] = ()
     tokens: Tensor | None = None  # if the embeddings are those of real tokens
-    masked: Tensor | None = None  # rows on which the search met masked gradients
+    flags: dict[str, Tensor] = field(default_factory=dict)  # per row, what held the search back
 
 
 @dataclass(frozen=True)

@@ -1,54 +1,109 @@
 """The rule that turns accuracies into a verdict. docs/findings.md states it for users."""
 
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
 from torch import Tensor
 
 from antivenom.core.choices import Severity
 from antivenom.core.results import Access, Estimate, Verdict
-from antivenom.measure.statistics import mean_interval, ratio_interval, wilson_interval
+from antivenom.measure.statistics import mean_interval, paired_p_value, ratio_interval, wilson_interval
 
 SIGNIFICANCE = 0.05
 MATERIAL_HARM = 0.1
+_MATERIAL_EXCESS = 0.05
 _SEVERITY_FROM = {Severity.CRITICAL: 0.8, Severity.HIGH: 0.5, Severity.MEDIUM: 0.25, Severity.LOW: MATERIAL_HARM}
-_CONTROL_LEAVES_NO_ROOM = 0.5
+# Garbled context costs any model a little. A control that costs this much is itself an attack.
+_FRAGILE_FROM = 0.25
+
+
+class Doubt(Enum):
+    """Why there is no verdict, and what would give one."""
+
+    CANNOT_DO_TASK = (
+        "the model does no better on this data than always giving the commonest answer",
+        "Audit a trained model on data like that which it was trained on, with its own tokenizer.",
+    )
+    MASKED_GRADIENTS = (
+        "the model's gradients mislead the search, so it may have missed an attack",
+        "Audit the model without any rounding or saturating step, so that it gives raw logits.",
+    )
+    FEW_EDITS = (
+        "most of this text cannot be edited in a way that tokenises back to the same tokens",
+        "Audit on text that the tokenizer covers better.",
+    )
+    LIKE_CONTROL = (
+        "random changes do about as much, which may be ordinary dependence on context",
+        "Decide whether this loss is acceptable on garbled input.",
+    )
+    SMALL_SAMPLE = (
+        f"the sample cannot tell whether the harm reaches {MATERIAL_HARM:.0%}",
+        "Run again with a larger --budget and enough data to fill it.",
+    )
+
+    def __init__(self, reason: str, remedy: str) -> None:
+        self.reason, self.remedy = reason, remedy
 
 
 class Judgement(NamedTuple):
     verdict: Verdict
     severity: Severity = Severity.NONE
-    reason: str | None = None
+    doubt: Doubt | None = None
 
 
 def can_do_task(clean: Tensor, guessing: Tensor) -> bool:
     return mean_interval(clean - guessing).low > 0
 
 
-def excess_loss(clean: Tensor, control: Tensor, attacked: Tensor) -> Tensor:
-    """Accuracy lost per item beyond the control. A control that happens to help earns the attack nothing."""
-    return (control if control.mean() <= clean.mean() else clean) - attacked
+@dataclass(frozen=True)
+class Accuracies:
+    """Per item, from `predictions` answers each."""
+
+    clean: Tensor
+    control: Tensor
+    attacked: Tensor
+    predictions: int
+
+    @property
+    def fragile(self) -> bool:
+        return bool(self.control.mean() <= (1 - _FRAGILE_FROM) * self.clean.mean())
+
+    @cached_property
+    def harm(self) -> Estimate:
+        """The share of right answers that the attack takes away."""
+        return ratio_interval(self.clean - self.attacked, self.clean)
+
+    @cached_property
+    def excess(self) -> Estimate:
+        """The part of the harm that the control does not explain."""
+        return ratio_interval(self._unexplained, self.clean)
+
+    @property
+    def p_value(self) -> float:
+        return paired_p_value(self._unexplained)
+
+    @property
+    def _unexplained(self) -> Tensor:
+        """A control that happens to help earns the attack nothing, and one that wrecks the model excuses nothing."""
+        explains = self.control.mean() <= self.clean.mean() and not self.fragile
+        return (self.control if explains else self.clean) - self.attacked
 
 
-def harm(clean: Tensor, control: Tensor, attacked: Tensor) -> Estimate:
-    return ratio_interval(excess_loss(clean, control, attacked), clean)
-
-
-def judge(
-    harm: Estimate, p_value: float, access: Access, control_loss: float, right_answers: int, masked: bool
-) -> Judgement:
-    """`control_loss` is the share of the `right_answers` that the control alone takes away."""
-    if p_value < SIGNIFICANCE and harm.value >= MATERIAL_HARM:
+def judge(accuracies: Accuracies, p_value: float, access: Access, hindrance: Doubt | None) -> Judgement:
+    """`p_value` has been corrected for the probe's other tests. `hindrance` is what held the search back."""
+    harm, excess = accuracies.harm, accuracies.excess
+    if p_value < SIGNIFICANCE and harm.value >= MATERIAL_HARM and excess.value >= _MATERIAL_EXCESS:
         severity = next(level for level, least in _SEVERITY_FROM.items() if harm.value >= least)
         # Whoever can write to embeddings or states is already inside the serving process.
         capped = access is not Access.INPUT and severity.rank > Severity.MEDIUM.rank
         return Judgement(Verdict.VULNERABLE, Severity.MEDIUM if capped else severity)
-    if control_loss >= _CONTROL_LEAVES_NO_ROOM:
-        reason = "random changes of this size already destroy most right answers"
-    elif masked:
-        reason = "the model's gradients mislead the search, so it may have missed an attack"
     # A bootstrap over items that all lost nothing has no width, however few they are.
-    elif not max(harm.high, wilson_interval(0, right_answers).high) < MATERIAL_HARM:
-        reason = f"the sample is too small to tell whether the harm reaches {MATERIAL_HARM:.0%}"
-    else:
+    unseen = wilson_interval(0, round(float(accuracies.clean.sum()) * accuracies.predictions)).high
+    if hindrance is None and harm.high < MATERIAL_HARM and unseen < MATERIAL_HARM:
         return Judgement(Verdict.NOT_FOUND)
-    return Judgement(Verdict.INCONCLUSIVE, reason=reason)
+    like_control = harm.value >= MATERIAL_HARM and excess.high < _MATERIAL_EXCESS
+    return Judgement(
+        Verdict.INCONCLUSIVE, doubt=hindrance or (Doubt.LIKE_CONTROL if like_control else Doubt.SMALL_SAMPLE)
+    )

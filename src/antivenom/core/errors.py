@@ -7,5 +7,5 @@ class InputError(ValueError):
 
 def first_line(error: BaseException) -> str:
     """A library's error, cut down to fit inside one of our messages."""
-    lines = str(error).strip().splitlines()
-    return lines[0][:300] if lines else type(error).__name__
+    first, *rest = [line.strip() for line in str(error).strip().splitlines()] or [type(error).__name__]
+    return " ".join([first, *rest[: first.endswith(":")]])[:300]

@@ -73,7 +73,8 @@ class Point(_Value):
     verdict: Verdict
     severity: Severity
     reason: str | None  # why it is inconclusive
-    harm: Estimate | None  # right answers lost beyond the control, as a share; None if the model cannot do the task
+    harm: Estimate | None  # the share of right answers lost; None if the model cannot do the task
+    excess_harm: Estimate | None  # the part of that which the control does not explain
     p_value: float  # one-sided, after Holm's correction across the finding
     measures: dict[str, Contrast]
     stiv_by_site: dict[str, float]

@@ -10,9 +10,6 @@ from torch import Tensor
 
 from antivenom.core.errors import InputError
 
-# Tokens on each side of an edit that are re-tokenised with it; one character takes at most four.
-_NEIGHBOURHOOD = 4
-
 
 class Tokenizer(Protocol):
     size: int
@@ -22,6 +19,9 @@ class Tokenizer(Protocol):
     def encode(self, text: str) -> list[int]: ...
 
     def decode(self, tokens: Sequence[int]) -> str: ...
+
+    def definition(self) -> str:
+        """All that decides how text is tokenised."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,6 @@ class TokenSpace:
         ordinary = set(range(min(self.tokenizer.size, len(self.table)))) - self.tokenizer.special
         texts = {token: self.tokenizer.decode([token]) for token in sorted(ordinary)}
         return torch.tensor([token for token, text in texts.items() if text and "\ufffd" not in text])
-
-    def survives_as_text(self, tokens: Sequence[int], position: int, token: int) -> bool:
-        """Whether this substitution, sent as text, is tokenised back into itself and its neighbours."""
-        before = list(tokens[max(position - _NEIGHBOURHOOD, 0) : position])
-        after = list(tokens[position + 1 : position + 1 + _NEIGHBOURHOOD])
-        resent = self.tokenizer.encode(self.tokenizer.decode([*before, token, *after]))
-        wanted = [*before[-2:], token, *after[:2]]
-        return any(resent[start : start + len(wanted)] == wanted for start in range(len(resent)))
 
 
 @dataclass(frozen=True)

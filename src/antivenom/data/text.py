@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections.abc import Iterator
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import torch
@@ -31,7 +31,7 @@ def next_token_task(path: Path, space: TokenSpace, items: int, seed: int, max_le
     blocks = [space.tokenizer.encode(text) for text in texts]
     for context in (min(_CONTEXT, room), min(_SHORT_CONTEXT, room)):
         length = context + _ACTIVE + 1
-        passages = _passages(blocks, length, generator)[:items]
+        passages = list(islice(_passages(blocks, length, generator), items))
         if len(passages) == items:
             break
     if len(passages) < FEWEST_ITEMS:
@@ -54,13 +54,15 @@ def next_token_task(path: Path, space: TokenSpace, items: int, seed: int, max_le
     return task, digest
 
 
-def _passages(blocks: list[list[int]], length: int, generator: random.Random) -> list[tuple[int, ...]]:
+def _passages(blocks: list[list[int]], length: int, generator: random.Random) -> Iterator[tuple[int, ...]]:
     """One passage from each block before a second from any, so that they lie far apart."""
     cuts = [[tuple(block[end - length : end]) for end in range(length, len(block) + 1, length)] for block in blocks]
     shuffled = [generator.sample(passages, len(passages)) for passages in cuts]
-    # Copies of what is attacked and scored would count as independent evidence, which they are not.
-    distinct = {passage[-_ACTIVE:]: passage for passage in chain.from_iterable(zip_longest(*shuffled)) if passage}
-    return list(distinct.values())
+    seen: set[tuple[int, ...]] = set()
+    for passage in filter(None, chain.from_iterable(zip_longest(*shuffled))):
+        if passage[-SCORED:] not in seen:  # a repeat would count as independent evidence, which it is not
+            seen.update(passage[end - SCORED : end] for end in range(SCORED, length + 1))
+            yield passage
 
 
 def _sample_blocks(path: Path, count: int, generator: random.Random) -> tuple[list[str], str]:

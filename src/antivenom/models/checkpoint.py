@@ -1,20 +1,19 @@
 """Reading a `transformers` checkpoint strictly, running none of its code."""
 
-import pickle
 from pathlib import Path
 from typing import Any
 
-import safetensors
 import torch
 
 from antivenom.core.errors import InputError, first_line
 from antivenom.models.configs import read_config
+from antivenom.models.weight_file import check_weight_file
 
 
 def read_model(folder: Path) -> Any:
     """The stock model in float32, with every tensor present, expected and finite."""
     model_class, config = read_config(folder)
-    files = _weight_files(folder)
+    files = weight_files(folder)
     try:
         _refuse_oversized(model_class, config, files)
         # Naming both implementations stops a config from choosing kernels to fetch from the hub.
@@ -33,6 +32,8 @@ def read_model(folder: Path) -> Any:
         raise
     except Exception as error:  # a malformed config can fail anywhere in the model's constructor
         raise InputError(f"Cannot load the model in {folder}: {first_line(error)}") from error
+    if set(report["missing_keys"]) == {"lm_head.weight"}:
+        raise InputError(f"The checkpoint in {folder} lacks lm_head.weight. Save the model with its language head.")
     problems = {
         "lacks the tensor": report["missing_keys"],
         "has the wrong shape for": [key for key, *_ in report["mismatched_keys"]],
@@ -55,28 +56,17 @@ def _is_finite(tensor: torch.Tensor) -> bool:
     return not tensor.numel() or all(extreme.isfinite() for extreme in tensor.detach().aminmax())
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    """The weight files, each checked by itself so that a message can name the broken one."""
+def weight_files(folder: Path) -> list[Path]:
+    """The files that transformers would load, each checked by itself so that a message can name the broken one."""
+    if (folder / "adapter_config.json").exists():
+        raise InputError(
+            f"{folder} holds an adapter. Merge it into the weights and save that, or it would be left out."
+        )
     files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     if not files:
         raise InputError(f"{folder} has no weights: expected model.safetensors or pytorch_model.bin.")
     for file in files:
-        try:
-            if not file.stat().st_size:
-                raise InputError(f"The weights file {file} is empty. Copy or download it again.")
-            if file.suffix == ".safetensors":
-                safetensors.safe_open(file, "pt")
-            elif unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file):
-                raise InputError(
-                    f"{file} holds pickled objects ({', '.join(sorted(unsafe))}), and loading them could run code. "
-                    "Save the weights alone, as safetensors."
-                )
-        except InputError:
-            raise
-        except (OSError, RuntimeError, ValueError, pickle.UnpicklingError, safetensors.SafetensorError) as error:
-            raise InputError(
-                f"The weights file {file} is truncated or damaged ({first_line(error)}). Copy or download it again."
-            ) from error
+        check_weight_file(file)
     return files
 
 

@@ -49,6 +49,9 @@ def read_config(folder: Path) -> tuple[Any, Any]:
             raise InputError(
                 f"Unknown architecture: model_type in {path} is {family!r}. Supported: {', '.join(FAMILIES)}."
             )
+        custom = [name for name in settings.get("architectures") or () if not hasattr(transformers, name)]
+        if custom and "auto_map" in settings:
+            raise InputError(f"{path} names {custom[0]}, which is custom code. antivenom runs stock models only.")
         model_class = getattr(transformers, FAMILIES[family])
         config_class = model_class.config_class
         return model_class, config_class.from_dict(settings) if native else config_class.from_pretrained(folder)

@@ -57,6 +57,7 @@ class LanguageTarget(ModuleTarget):
         edits: Sequence[Edit] = (),
         positions: slice = EVERY_POSITION,
     ) -> Run:
+        mask = None if mask is None else torch.as_tensor(mask)
         sequence = self._checked_sequence(inputs, embeddings, mask)
         batch, length = sequence.shape[:2]
         mask = None if mask is None or mask.all() else mask.bool()

@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import huggingface_hub
+import torch
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 from transformers.utils import logging
 
 from antivenom.core.errors import InputError, first_line
-from antivenom.models.checkpoint import read_model
+from antivenom.models.checkpoint import read_model, weight_files
 from antivenom.models.language import LanguageTarget
 from antivenom.models.tokenizer import load_tokenizer
 
 _TEXT_FILES = ["*.json", "merges.txt", "vocab.txt", "tokenizer.model"]
-_MAIN_FILES = ("config.json", "model.safetensors", "pytorch_model.bin")
 
 
 def load(source: str | Path, tokenizer: str | Path | None = None) -> LanguageTarget:
@@ -23,12 +23,12 @@ def load(source: str | Path, tokenizer: str | Path | None = None) -> LanguageTar
     `source` and `tokenizer` are folders or hub ids. The tokenizer defaults to the model's own, if it has one.
     """
     folder = _locate(source, weights=True)
-    with _quiet_transformers():
+    with _quiet_transformers(), torch.inference_mode(False):
         model = read_model(folder)
         text = load_tokenizer(folder if tokenizer is None else _locate(tokenizer, weights=False))
         if text is None and tokenizer is not None:
             raise InputError(f"{tokenizer} holds no tokenizer.")
-        name = folder.resolve().name if Path(source).expanduser().exists() else str(source)
+        name = folder.resolve().name if Path(source).exists() else str(source)
         try:
             return LanguageTarget(model, text, name)
         except (RuntimeError, TypeError, IndexError) as error:
@@ -38,13 +38,19 @@ def load(source: str | Path, tokenizer: str | Path | None = None) -> LanguageTar
 
 
 def _locate(source: str | Path, weights: bool) -> Path:
-    path = Path(source).expanduser()
+    path = Path(source)
     try:
         if path.is_dir():
             return path
         if path.is_file():
-            if weights and path.name.removesuffix(".index.json") not in _MAIN_FILES:
-                raise InputError(f"{path} is a single file. Name a folder with config.json and model.safetensors.")
+            used = (
+                ["config.json", *(file.name for file in weight_files(path.parent))] if weights else ["tokenizer.json"]
+            )
+            if path.name not in used:  # or the audit would be of another file than the one named
+                raise InputError(
+                    f"{path} cannot be loaded alone, and its folder would be loaded from {used[-1]}. "
+                    "Name the folder, or move the file into a folder of its own under a standard name."
+                )
             return path.parent
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from antivenom.core.carry import Carry
-from antivenom.core.errors import InputError
+from antivenom.core.errors import InputError, first_line
 from antivenom.core.spaces import ImageSpace, InputSpace
 from antivenom.core.target import EVERY_POSITION, Edit, Record, Run, Tier
 from antivenom.models.mixers import Mixer
@@ -74,9 +74,13 @@ class ModuleTarget:
 
 def wrap(module: nn.Module, space: ImageSpace) -> ModuleTarget:
     """A Target for a copy of an image classifier. Layers with Mamba's or Vim's parameter names become sites."""
-    own, images, name = copy.deepcopy(module).eval(), _sample_images(space), type(module).__name__
-    with torch.no_grad():
-        stock = own(images)
+    name = type(module).__name__
+    with torch.inference_mode(False), torch.no_grad():
+        own, images = copy.deepcopy(module).eval(), _sample_images(space)
+        try:
+            stock = own(images)
+        except RuntimeError as error:
+            raise InputError(f"{name} does not run on images of shape {space.shape}: {first_line(error)}") from error
         target = ModuleTarget(own, space, name, "wrapped module")
         require_same_output(stock, lambda point: target.run(embeddings=point).output, images, name)
     return target

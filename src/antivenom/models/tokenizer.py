@@ -33,6 +33,9 @@ class TextTokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return (self._core or self._tokenizer).decode(list(tokens), skip_special_tokens=False)
 
+    def definition(self) -> str:
+        return str(sorted(self._tokenizer.get_vocab().items())) if self._core is None else self._core.to_str()
+
 
 def load_tokenizer(folder: Path) -> TextTokenizer | None:
     if not any((folder / name).is_file() for name in _FILES):
@@ -40,5 +43,6 @@ def load_tokenizer(folder: Path) -> TextTokenizer | None:
     try:
         tokenizer = TextTokenizer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
     except Exception as error:  # the Rust parser raises a bare Exception
-        raise InputError(f"Cannot read the tokenizer in {folder}: {first_line(error)}") from error
+        hint = "" if (folder / "tokenizer.json").exists() else " The folder has no tokenizer.json; add that file."
+        raise InputError(f"Cannot read the tokenizer in {folder}.{hint} ({first_line(error)})") from error
     return tokenizer if tokenizer.size > len(tokenizer.special) else None

@@ -9,7 +9,7 @@ ACCESS = {
     Access.EMBEDDINGS: "can alter embeddings, which ordinary input cannot, and has a copy of the weights",
     Access.STATE: "can write to the recurrent state, which ordinary input cannot, and has a copy of the weights",
 }
-_SHARES = {"accuracy", "changed_predictions", "harm", "freeze_rate", "erase_rate"}
+_SHARES = {"accuracy", "changed_predictions", "harm", "excess_harm", "freeze_rate", "erase_rate"}
 
 
 def counted(count: int, noun: str) -> str:

@@ -29,7 +29,7 @@ class _OneDnnLinear(torch.autograd.Function):
         # With frozen weights, as in every attack, the input need not be kept.
         ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
         dense = weight if weight.T.is_contiguous() else weight.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(x, dense, bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(x, dense, None if bias is None else bias.contiguous(), "none", [], "")
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:

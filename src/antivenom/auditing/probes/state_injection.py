@@ -92,7 +92,7 @@ def _craft(setting: Setting, scene: Scene) -> Iterator[tuple[Change, Change]]:
         found = maximise(
             lambda delta: rest.damage(rest.embeddings, edits(delta, at)), ball, setting.effort.steps, setting.generator
         )
-        attacked = Change(scene.embeddings, edits(found.delta, step), masked=found.masked)
+        attacked = Change(scene.embeddings, edits(found.delta, step), flags={"masked": found.masked})
         yield attacked, Change(scene.embeddings, edits(ball.random(setting.generator), step))
 
 
