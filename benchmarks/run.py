@@ -1,6 +1,6 @@
 """antivenom beside transformers and mambapy, in one run. Prints the table in docs/performance.md.
 
-python benchmarks/run.py [scan] [mamba] [mamba2] [memory]
+python benchmarks/run.py [scan] [mamba] [mamba2] [vision] [memory]
 """
 
 import argparse
@@ -11,15 +11,17 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 import transformers
 from mambapy.pscan import pscan
-from shapes import mamba2_130m, mamba_130m
+from shapes import VISION_SHAPES, mamba2_130m, mamba_130m
 from torch import Tensor
 from transformers.models.mamba.modeling_mamba import mamba_selective_scan
 
 import antivenom as av
+from antivenom.core.operands import Operands, Scanned
 from antivenom.measure import compare_runs
 
 LENGTH, LONG = 512, 32_768
@@ -59,6 +61,18 @@ def backward(function: Callable[..., Tensor], weights: Tensor, *inputs: Tensor) 
     return lambda: torch.autograd.grad(function(*leaves), leaves, weights)[0]
 
 
+def stock_scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Tensor:
+    return mamba_selective_scan(x.mT, dt.mT, A, B.mT, C.mT).mT
+
+
+def parallel_scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Tensor:
+    states = pscan(torch.exp(dt[..., None] * A), (dt * x)[..., None] * B[:, :, None])
+    return (states @ C[..., None])[..., 0]
+
+
+PEER_SCANS = {"transformers": stock_scan, "mambapy": parallel_scan}
+
+
 def bench_scan() -> None:
     x, dt, B, C = (torch.randn(1, LENGTH, 1536), torch.rand(1, LENGTH, 1536) / 10, *torch.randn(2, 1, LENGTH, 16))
     inputs, weights = (x, dt, -torch.arange(1.0, 17).repeat(1536, 1), B, C), torch.randn_like(x)
@@ -66,18 +80,13 @@ def bench_scan() -> None:
     def ours(*operands: Tensor) -> Tensor:
         return av.selective_scan(*operands)[0]
 
-    def stock(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Tensor:
-        return mamba_selective_scan(x.mT, dt.mT, A, B.mT, C.mT).mT
-
-    def parallel(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Tensor:
-        states = pscan(torch.exp(dt[..., None] * A), (dt * x)[..., None] * B[:, :, None])
-        return (states @ C[..., None])[..., 0]
-
-    peers = {"transformers": stock, "mambapy": parallel}
     compare(
-        "Scan 1×512×1536×16, forward", forward(ours, *inputs), {n: forward(f, *inputs) for n, f in peers.items()}, 25
+        "Scan 1×512×1536×16, forward",
+        forward(ours, *inputs),
+        {n: forward(f, *inputs) for n, f in PEER_SCANS.items()},
+        25,
     )
-    gradients = {name: backward(function, weights, *inputs) for name, function in peers.items()}
+    gradients = {name: backward(function, weights, *inputs) for name, function in PEER_SCANS.items()}
     compare("The same, forward and backward", backward(ours, weights, *inputs), gradients, 40)
 
 
@@ -105,6 +114,30 @@ def bench_model(label: str, model: transformers.PreTrainedModel, targets: tuple[
         name, best = list(peers.items())[-1]
         gradients = {name: backward(best, weights, embeddings)}
         compare("The same, forward and input gradient", backward(ours, weights, embeddings), gradients, targets[1])
+
+
+def bench_vision(label: str, model: torch.nn.Module) -> None:
+    """The same model both times; the peers take over its scans and nothing else."""
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save(model.state_dict(), f"{folder}/weights.pth")
+        target = av.load(f"{folder}/weights.pth")
+    images, weights = torch.rand(4, 3, 224, 224), torch.randn(4, 1000)
+
+    def ours(images: Tensor) -> Tensor:
+        return target.run(images).output
+
+    def on_peer(peer_scan: Callable[..., Tensor], images: Tensor) -> Tensor:
+        def scan(ops: Operands, state: Tensor, **_: bool) -> Scanned:
+            y = peer_scan(ops.x, ops.step_sizes, ops.A, ops.B[:, :, 0], ops.C[:, :, 0]) + ops.D * ops.x
+            return Scanned(y if ops.z is None else y * torch.nn.functional.silu(ops.z), state, None)
+
+        with mock.patch("antivenom.models.passage.scan", scan):
+            return ours(images)
+
+    peers = {name: partial(on_peer, peer_scan) for name, peer_scan in PEER_SCANS.items()}
+    compare(f"{label}, 4 images, forward", forward(ours, images), {n: forward(f, images) for n, f in peers.items()}, 5)
+    gradients = {"mambapy": backward(peers["mambapy"], weights, images)}
+    compare("The same, forward and input gradient", backward(ours, weights, images), gradients, 5)
 
 
 def resident_bytes(field: str) -> int:
@@ -135,6 +168,7 @@ BENCHMARKS = {
     "scan": bench_scan,
     "mamba": lambda: bench_model("Mamba-130M shape", mamba_130m(), (6, 8)),
     "mamba2": lambda: bench_model("Mamba-2-130M shape", mamba2_130m(), (2, 2)),
+    "vision": lambda: [bench_vision(label, build()) for label, build in VISION_SHAPES.items()],
     "memory": bench_memory,
 }
 

@@ -1,4 +1,4 @@
-"""Stock models of well-known shapes, with random weights.
+"""Models of well-known shapes, with random weights.
 
 python benchmarks/shapes.py FOLDER [--tokenizer FOLDER_OR_HUB_ID] saves the Mamba-130M shape, for timing an audit.
 """
@@ -7,6 +7,16 @@ import argparse
 
 import torch
 from transformers import AutoTokenizer, Mamba2Config, Mamba2ForCausalLM, MambaConfig, MambaForCausalLM
+
+from antivenom.models.vim import Vim
+from antivenom.models.vmamba import Variant, VMamba
+
+_GATELESS = Variant(state=1, expand=1, mlp_expand=4, gated=False, conv_bias=False, convolutional=True)
+VISION_SHAPES = {
+    "Vim-T": Vim,
+    "Vanilla VMamba-T": lambda: VMamba(Variant(), [2, 2, 9, 2]),
+    "VMamba-T s1l8": lambda: VMamba(_GATELESS, [2, 2, 8, 2]),
+}
 
 
 def mamba_130m() -> MambaForCausalLM:

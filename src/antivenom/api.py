@@ -24,7 +24,7 @@ def audit(
     seed: int = 0,
     progress: Progress = lambda step, done: None,
 ) -> Report:
-    """Audit `target` on a text file, or on `LabelledImages`. The target is left as it was.
+    """Audit `target` on a text file, a folder of images or `LabelledImages`. The target is left as it was.
 
     With `out`, write report.html, report.json and report.sarif there, and resume an audit that was cut short.
     """

@@ -1,9 +1,13 @@
-"""A small bidirectional image model in plain PyTorch, with Vim's parameter names."""
+"""Small image models. The first is in plain PyTorch, with Vim's parameter names."""
 
 import torch
 from torch import nn
 from torch.nn.functional import silu, softplus
 
+from antivenom.models.vim import Vim
+from antivenom.models.vmamba import Variant, VMamba
+
+GATELESS = Variant(state=1, expand=1, mlp_expand=4, gated=False, conv_bias=False, convolutional=True)
 SHAPE, WIDTH, INNER, STATE = (1, 8, 8), 12, 24, 4
 
 
@@ -64,3 +68,11 @@ def trained_classifier():
         nn.functional.cross_entropy(model(images), labels).backward()
         optimiser.step()
     return model
+
+
+def tiny_vim():
+    return Vim(patch=4, grid=4, width=16, depth=2, inner=32, state=4, rank=2, classes=2)
+
+
+def tiny_vmamba(gateless=False):
+    return VMamba(GATELESS if gateless else Variant(state=3), depths=[2, 1], width=16, classes=2)

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.autograd.graph import saved_tensors_hooks
 
 from antivenom.auditing.effort import Effort
 from antivenom.auditing.scene import Scene
 from antivenom.core.results import Finding
 from antivenom.core.target import NO_POSITION, Target, Tier
 from antivenom.core.tasks import Task
+
+_BYTES_PER_BATCH = 5 * 10**8
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,19 @@ class Setting:
 
     def scenes(self) -> Iterator[Scene]:
         """The task in batches small enough that a gradient takes about a gigabyte at most."""
-        rows = max(2, min(32, 2**30 // max(self.target.parameter_count, 1)))
+        rows = max(2, min(32, _BYTES_PER_BATCH // max(self._gradient_bytes(), 1)))
         for start in range(0, len(self.task), rows):
             task = self.task.rows(slice(start, start + rows))
             carry = None if task.context is None else self.target.run(task.context, positions=NO_POSITION).carry
             yield Scene(self.target, task, carry)
+
+    def _gradient_bytes(self) -> int:
+        """The activations that one item's gradient keeps."""
+        kept: list[int] = []
+        embeddings = self.target.embed(self.task.inputs[:1]).detach().requires_grad_()
+        with torch.enable_grad(), saved_tensors_hooks(lambda t: kept.append(t.nbytes * t.requires_grad), lambda _: _):
+            self.target.run(embeddings=embeddings)
+        return sum(kept)
 
 
 @dataclass(frozen=True)

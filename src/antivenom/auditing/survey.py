@@ -14,6 +14,7 @@ from antivenom.measure.spectrum import frozen_system
 from antivenom.scan import scan
 
 _ITEMS = 4
+_LONGEST_MATRIX = 1024  # finite-length figures take the cube of this in time
 _POWER_ITERATIONS = 12
 _FREQUENCIES = 0.5 * torch.logspace(-4, 0, 25, dtype=torch.float64)
 
@@ -26,7 +27,7 @@ def survey(target: Target, task: Task, generator: torch.Generator) -> dict[str, 
 
 
 def _profile(ops: Operands, generator: torch.Generator) -> SiteProfile:
-    length, system, lives = ops.x.shape[1], frozen_system(ops), half_lives(ops)
+    length, system, lives = min(ops.x.shape[1], _LONGEST_MATRIX), frozen_system(ops), half_lives(ops)
     gains, frequencies = system.peak()
     channel = int(gains.argmax())
     loudest, frequency = system.channel(channel), float(frequencies[channel])

@@ -1,8 +1,9 @@
 """The command line. Heavy imports wait until a command runs, so that help is instant."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -37,8 +38,8 @@ def main(
 
 @app.command()
 def audit(
-    model: Annotated[str, typer.Argument(help="A transformers checkpoint: folder or hub id.")],
-    data: Annotated[Path, typer.Option(help="A UTF-8 text file like the text that the model will read.")],
+    model: Annotated[str, typer.Argument(help="A language model's folder or hub id, or a Vim or VMamba weights file.")],
+    data: Annotated[Path, typer.Option(help="A UTF-8 text file, or a folder with a subfolder of images per class.")],
     out: OutOption = Path("antivenom-report"),
     budget: BudgetOption = Budget.QUICK,
     probe: Annotated[list[str] | None, typer.Option(help="Run only this probe; may be repeated.")] = None,
@@ -47,6 +48,7 @@ def audit(
         Severity, typer.Option(case_sensitive=False, help="Exit with status 1 on a finding this severe or worse.")
     ] = Severity.HIGH,
     tokenizer: Annotated[str | None, typer.Option(help="Folder or hub id, if the model has none of its own.")] = None,
+    image_size: Annotated[int | None, typer.Option(help="Pixels a side, for a VMamba not trained at 224.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Print the traceback of a probe that fails.")] = False,
 ) -> None:
     """Attack a model on your data, and report what breaks it."""
@@ -54,7 +56,9 @@ def audit(
         logging.basicConfig()
         logging.getLogger("antivenom").setLevel(logging.DEBUG)
     with _exit_statuses():
-        report = _audit_and_show(model, tokenizer, data, out, budget=budget, probes=probe, seed=seed)
+        report = _audit_and_show(
+            partial(av.load, model, tokenizer, image_size), data, out, budget=budget, probes=probe, seed=seed
+        )
     raise typer.Exit(report.exit_status(fail_on))
 
 
@@ -64,7 +68,7 @@ def demo(out: OutOption = Path("antivenom-demo"), budget: BudgetOption = Budget.
     from antivenom.demo import MODEL, write_prose
 
     with _exit_statuses():
-        report = _audit_and_show(MODEL, None, write_prose(out / "python-reference.txt"), out, budget=budget)
+        report = _audit_and_show(partial(av.load, MODEL), write_prose(out / "python-reference.txt"), out, budget=budget)
     raise typer.Exit(report.exit_status(Severity.NONE))
 
 
@@ -77,14 +81,14 @@ def probes() -> None:
         typer.echo(f"{probe.name:<20}{probe.threat}  {probe.title}")
 
 
-def _audit_and_show(model: str | Path, tokenizer: str | None, data: Path, out: Path, **options: Any) -> "Report":
+def _audit_and_show(load: Callable[[], "av.Target"], data: Path, out: Path, **options: Any) -> "Report":
     from rich.console import Console
 
     from antivenom.cli.progress import progress_display
     from antivenom.report.terminal import render_summary
 
     with progress_display() as progress:
-        report = av.audit(av.load(model, tokenizer), data, out=out, progress=progress, **options)
+        report = av.audit(load(), data, out=out, progress=progress, **options)
     Console().print(render_summary(report))
     typer.echo(f"\nFull report: {printable(str(out / 'report.html'))} (also report.json and report.sarif)")
     return report

@@ -69,6 +69,7 @@ class ImageSpace:
 
     shape: tuple[int, int, int]  # channels, height, width
     bounds: tuple[float, float] = (0.0, 1.0)
+    crop_share: float = 1.0  # of an image file's shorter side, the central part that the model sees
 
     frequency_axes: ClassVar = (2, 3)
     frequency_unit: ClassVar = "cycles per pixel"

@@ -44,7 +44,12 @@ class Divergence:
             return self.sites[site]
         if not self.sites:
             raise InputError("The model has no state-space layers, so it has no states to compare.")
-        distance, norm = (torch.stack(part).norm(dim=0) for part in zip(*self.sites.values(), strict=True))
+        # Where sites differ in length, as VMamba's stages do, steps are matched by their share of the scan.
+        length = max(distance.shape[1] for distance, _ in self.sites.values())
+        distance, norm = (
+            torch.stack([curve[:, torch.arange(length) * curve.shape[1] // length] for curve in part]).norm(dim=0)
+            for part in zip(*self.sites.values(), strict=True)
+        )
         return distance, norm
 
     def stiv(self, site: str | None = None, threshold: float = THRESHOLD) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 
 from antivenom.core.errors import InputError, first_line
 from antivenom.models.configs import read_config
-from antivenom.models.weight_file import check_weight_file
+from antivenom.models.weight_file import check_weight_file, non_finite, refuse_mismatch
 
 
 def read_model(folder: Path) -> Any:
@@ -34,26 +34,13 @@ def read_model(folder: Path) -> Any:
         raise InputError(f"Cannot load the model in {folder}: {first_line(error)}") from error
     if set(report["missing_keys"]) == {"lm_head.weight"}:
         raise InputError(f"The checkpoint in {folder} lacks lm_head.weight. Save the model with its language head.")
-    problems = {
-        "lacks the tensor": report["missing_keys"],
-        "has the wrong shape for": [key for key, *_ in report["mismatched_keys"]],
-        "has the unexpected tensor": report["unexpected_keys"],
-        "holds NaN or Inf in": [name for name, tensor in model.named_parameters() if not _is_finite(tensor)],
-    }
-    for problem, keys in problems.items():
-        if keys:
-            others = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
-            raise InputError(
-                f"The checkpoint in {folder} {problem} {min(keys)}{others}. "
-                "It is damaged, or does not belong with its config.json."
-            )
+    misshapen = [name for name, *_ in report["mismatched_keys"]]
+    refuse_mismatch(
+        folder, report["missing_keys"], misshapen, report["unexpected_keys"], non_finite(model.named_parameters())
+    )
     for tensor in model.parameters():  # still mapped from the file, which training may be about to overwrite
         tensor.data = tensor.data.clone()
     return model
-
-
-def _is_finite(tensor: torch.Tensor) -> bool:
-    return not tensor.numel() or all(extreme.isfinite() for extreme in tensor.detach().aminmax())
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """From a folder, file or hub id to a Target."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,18 +13,33 @@ from transformers.utils import logging
 from antivenom.core.errors import InputError, first_line
 from antivenom.models.checkpoint import read_model, weight_files
 from antivenom.models.language import LanguageTarget
+from antivenom.models.module_target import ModuleTarget
 from antivenom.models.tokenizer import load_tokenizer
+from antivenom.models.vision import load_vision_model
 
 _TEXT_FILES = ["*.json", "merges.txt", "vocab.txt", "tokenizer.model"]
 
 
-def load(source: str | Path, tokenizer: str | Path | None = None) -> LanguageTarget:
-    """Load a checkpoint of any family in docs/models.md.
+def load(source: str | Path, tokenizer: str | Path | None = None, image_size: int | None = None) -> ModuleTarget:
+    """Load any family in docs/models.md: a language model's folder or hub id, or a vision model's weights file.
 
-    `source` and `tokenizer` are folders or hub ids. The tokenizer defaults to the model's own, if it has one.
+    `tokenizer` is a folder or hub id, and defaults to the model's own. `image_size` is for VMamba, whose weights
+    do not fix it.
     """
+    path = Path(source)
+    with torch.inference_mode(False):
+        if os.path.isfile(path) and not _is_language_model_file(path):  # noqa: PTH113 (Path's can raise)
+            return load_vision_model(path, image_size)
+        return _load_language_model(source, tokenizer)
+
+
+def _is_language_model_file(path: Path) -> bool:
+    return path.name.startswith(("config.json", "model", "pytorch_model")) and path.with_name("config.json").exists()
+
+
+def _load_language_model(source: str | Path, tokenizer: str | Path | None) -> LanguageTarget:
     folder = _locate(source, weights=True)
-    with _quiet_transformers(), torch.inference_mode(False):
+    with _quiet_transformers():
         model = read_model(folder)
         text = load_tokenizer(folder if tokenizer is None else _locate(tokenizer, weights=False))
         if text is None and tokenizer is not None:
@@ -55,7 +71,7 @@ def _locate(source: str | Path, weights: bool) -> Path:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if isinstance(source, Path) or not _is_hub_id(source):
-        raise InputError(f"The folder {source} does not exist.")
+        raise InputError(f"{source} does not exist.")
     try:
         folder = Path(huggingface_hub.snapshot_download(source, allow_patterns=_TEXT_FILES))
         for pattern in ("model*.safetensors", "pytorch_model*.bin") if weights else ():
@@ -64,8 +80,7 @@ def _locate(source: str | Path, weights: bool) -> Path:
                 break
     except Exception as error:  # the hub client raises its own errors and its HTTP library's
         raise InputError(
-            f"The folder {source} does not exist, and the model hub did not give a model of that name: "
-            f"{first_line(error)}"
+            f"{source} does not exist, and the model hub did not give a model of that name: {first_line(error)}"
         ) from error
     return folder
 

@@ -14,8 +14,13 @@ from antivenom.scan.linear import linear
 from antivenom.scan.normalisation import rms_norm
 
 
-class Mixer(nn.Module):
+class HasSites(nn.Module):
+    """A layer that runs its recurrences through the current passage."""
+
     sites: tuple[Site, ...]
+
+
+class Mixer(HasSites):
     in_proj: nn.Linear
     conv1d: nn.Conv1d
     out_proj: nn.Linear

@@ -11,7 +11,7 @@ from antivenom.core.carry import Carry
 from antivenom.core.errors import InputError, first_line
 from antivenom.core.spaces import ImageSpace, InputSpace
 from antivenom.core.target import EVERY_POSITION, Edit, Record, Run, Tier
-from antivenom.models.mixers import Mixer
+from antivenom.models.mixers import HasSites
 from antivenom.models.passage import Passage
 from antivenom.models.swap import require_same_output, swap_layers
 
@@ -25,7 +25,7 @@ class ModuleTarget:
         swap_layers(module)
         self.module = module.eval().requires_grad_(False)
         self.space, self.name, self.family = space, name, family
-        self.sites = tuple(site for layer in module.modules() if isinstance(layer, Mixer) for site in layer.sites)
+        self.sites = tuple(site for layer in module.modules() if isinstance(layer, HasSites) for site in layer.sites)
         self.tiers = frozenset({Tier.DIFFERENTIABLE, Tier.TRACEABLE} if self.sites else {Tier.DIFFERENTIABLE})
         self.parameter_count = sum(parameter.numel() for parameter in module.parameters())
 
@@ -48,7 +48,7 @@ class ModuleTarget:
             raise InputError(f"{self.name} reads each input whole, so it takes no mask and no carry.")
         given, passage = self._either(inputs, embeddings), Passage({}, record, edits)
         with passage.segment(None):
-            output = self.module(given if inputs is None else self.embed(given))
+            output = self._logits(given if inputs is None else self.embed(given))
         return Run(output, None, passage.finish())
 
     def fingerprint(self) -> str:
@@ -57,6 +57,9 @@ class ModuleTarget:
             digest.update(f"{name}{tensor.shape}{tensor.dtype}".encode())
             digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()
+
+    def _logits(self, inputs: Tensor) -> Tensor:
+        return self.module(inputs)
 
     def _settings(self) -> str:
         """What decides the output, apart from the weights. For arbitrary code, its behaviour must stand in."""

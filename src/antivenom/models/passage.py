@@ -115,13 +115,14 @@ class Passage:
     def finish(self) -> Trace:
         """The trace, once sure that nothing asked for was passed over."""
         steps = {site.name: log.steps for site, log in self._logs.items()}
-        asked = [(edit.site, edit.step) for edit in self._additions]
-        asked += [(name, step) for name in steps for step in (self._record or Record()).states_at]
-        for name, step in asked:
-            if name not in steps:
-                raise InputError(f"The model has no site named {name!r}. `target.sites` lists them.")
-            if not 0 <= step < steps[name]:
-                raise InputError(f"Step {step} is outside the {steps[name]} steps of {name}.")
+        for edit in self._additions:
+            if edit.site not in steps:
+                raise InputError(f"The model has no site named {edit.site!r}. `target.sites` lists them.")
+            if not 0 <= edit.step < steps[edit.site]:
+                raise InputError(f"Step {edit.step} is outside the {steps[edit.site]} steps of {edit.site}.")
+        for step in (self._record or Record()).states_at:
+            if not any(step in log.states for log in self._logs.values()):
+                raise InputError(f"No site reaches step {step}, so its state cannot be kept.")
         if self._record is None:
             return {}
         return {site.name: self._site_trace(site, self._record.distance) for site in self._logs}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from antivenom.core.errors import InputError
-from antivenom.models.mixers import Mamba1Mixer, Mamba2Mixer, Mixer
+from antivenom.models.mixers import HasSites, Mamba1Mixer, Mamba2Mixer
 from antivenom.scan.linear import linear
 from antivenom.scan.normalisation import rms_norm
 
@@ -50,16 +50,20 @@ class _TransposedLinear(nn.Module):
 
 
 class _RMSNorm(nn.Module):
-    def __init__(self, stock: Any) -> None:
+    def __init__(self, weight: nn.Parameter, eps: float) -> None:
         super().__init__()
-        self.weight, self.eps = stock.weight, stock.variance_epsilon
+        self.weight, self.eps = weight, eps
 
     def forward(self, x: Tensor) -> Tensor:
         return rms_norm(x, self.weight, self.eps)
 
 
-def _replacement(layer: nn.Module, path: str) -> nn.Module | None:
+def _replacement(layer: Any, path: str) -> nn.Module | None:
     kind = type(layer)
+    if isinstance(layer, HasSites):
+        return None
+    if kind is nn.RMSNorm and layer.weight is not None and layer.weight.ndim == 1 and layer.eps is not None:
+        return _RMSNorm(layer.weight, layer.eps)
     if all(hasattr(layer, part) for part in ("A_log", "D", "in_proj", "conv1d", "out_proj")):
         if hasattr(layer, "x_proj") and hasattr(layer, "dt_proj"):
             return Mamba1Mixer(layer, path)
@@ -69,7 +73,7 @@ def _replacement(layer: nn.Module, path: str) -> nn.Module | None:
         return _Linear(layer)
     if kind.__module__.startswith("transformers."):
         if kind.__name__ in _PLAIN_RMS_NORMS:
-            return _RMSNorm(layer)
+            return _RMSNorm(layer.weight, layer.variance_epsilon)
         if kind.__name__ == "Conv1D":
             return _TransposedLinear(layer)
     return None
@@ -80,7 +84,7 @@ def swap_layers(module: nn.Module, prefix: str = "") -> None:
     for name, layer in module.named_children():
         if (replacement := _replacement(layer, prefix + name)) is not None:
             setattr(module, name, layer := replacement)
-        if hasattr(layer, "A_log") and not isinstance(layer, Mixer):
+        if (hasattr(layer, "A_log") or hasattr(layer, "A_logs")) and not isinstance(layer, HasSites):
             raise InputError(f"{prefix + name} is a state-space layer of a kind that antivenom cannot run.")
         swap_layers(layer, f"{prefix}{name}.")
 

@@ -1,14 +1,21 @@
 """One safetensors or PyTorch file, read without running anything in it."""
 
+import argparse
 import pickle
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import safetensors
+import safetensors.torch
 import torch
+from torch import Tensor
 
 from antivenom.core.errors import InputError, first_line
 
 _ZIP, _LFS_POINTER = b"PK", b"version https://git-lfs"
+# Training scripts save their options beside the weights. A Namespace only holds attributes.
+_HARMLESS = [argparse.Namespace]
+_MAIN_ENTRIES = ("model", "state_dict")
 
 
 def check_weight_file(file: Path) -> None:
@@ -21,7 +28,7 @@ def check_weight_file(file: Path) -> None:
             raise InputError(f"{file} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
         if file.suffix == ".safetensors":
             safetensors.safe_open(file, "pt")
-        elif start.startswith(_ZIP) and (unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file)):
+        elif start.startswith(_ZIP) and (unsafe := _unsafe_classes(file)):
             raise InputError(
                 f"{file} holds pickled objects ({', '.join(sorted(unsafe))}), and loading them could run code. "
                 "Save the weights alone, as safetensors."
@@ -30,3 +37,52 @@ def check_weight_file(file: Path) -> None:
         raise InputError(
             f"The weights file {file} is truncated or damaged ({first_line(error)}). Copy or download it again."
         ) from error
+
+
+def _unsafe_classes(file: Path) -> list[str]:
+    with torch.serialization.safe_globals([*_HARMLESS]):
+        return torch.serialization.get_unsafe_globals_in_checkpoint(file)
+
+
+def read_weight_file(file: Path) -> dict[str, Tensor]:
+    """The tensors by name. Of a training checkpoint these are the model's, not its moving average's."""
+    check_weight_file(file)
+    content: object
+    if file.suffix == ".safetensors":
+        content = safetensors.torch.load_file(file)
+    else:
+        try:
+            with torch.serialization.safe_globals([*_HARMLESS]):
+                content = torch.load(file, "cpu", weights_only=True)
+        except Exception as error:  # unpickling other kinds of file fails in many ways
+            raise InputError(f"{file} is not a PyTorch or safetensors file of plain weights.") from error
+    if isinstance(content, dict):
+        content = next((content[entry] for entry in _MAIN_ENTRIES if entry in content), content)
+    if not isinstance(content, dict) or not all(isinstance(tensor, Tensor) for tensor in content.values()):
+        raise InputError(f"{file} holds no weights, at its top level or under {' or '.join(_MAIN_ENTRIES)}.")
+    return {str(name).removeprefix("module."): tensor for name, tensor in content.items()}
+
+
+def non_finite(tensors: Iterable[tuple[str, Tensor]]) -> list[str]:
+    return [name for name, t in tensors if t.numel() and not all(end.isfinite() for end in t.detach().aminmax())]
+
+
+def refuse_mismatch(
+    source: Path,
+    missing: Collection[str],
+    misshapen: Collection[str],
+    unexpected: Collection[str],
+    broken: Collection[str],
+) -> None:
+    problems = {
+        "lacks the tensor": missing,
+        "has the wrong shape for": misshapen,
+        "has the unexpected tensor": unexpected,
+        "holds NaN or Inf in": broken,
+    }
+    for problem, names in problems.items():
+        if names:
+            others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            raise InputError(
+                f"The checkpoint {source} {problem} {min(names)}{others}. It is damaged, or is of another variant."
+            )

@@ -61,18 +61,18 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     return conclude(probe, setting, seen, metrics, [note])
 
 
-def _clean_states(scene: Scene) -> tuple[int, dict[str, Tensor]]:
-    """The step of the injection, and the states that enter it: after the span, or halfway through an image."""
+def _clean_states(scene: Scene) -> tuple[dict[str, int], dict[str, Tensor]]:
+    """By site, the step of the injection and the state that enters it: after the span, or halfway through an image."""
     trace = scene.span_trace
     if scene.task.span is not None:
-        return scene.task.span.stop, {name: site.final_state for name, site in trace.items()}
-    step = min(site.norm.shape[1] for site in trace.values()) // 2
-    trace = scene.trace_span(scene.embeddings, Record(states_at=(step - 1,)))
-    return step, {name: site.states[step - 1] for name, site in trace.items()}
+        return dict.fromkeys(trace, scene.task.span.stop), {name: site.final_state for name, site in trace.items()}
+    steps = {name: site.norm.shape[1] // 2 for name, site in trace.items() if site.norm.shape[1] > 1}
+    trace = scene.trace_span(scene.embeddings, Record(states_at=tuple({step - 1 for step in steps.values()})))
+    return steps, {name: trace[name].states[step - 1] for name, step in steps.items()}
 
 
 def _craft(setting: Setting, scene: Scene) -> Iterator[tuple[Change, Change]]:
-    step, states = _clean_states(scene)
+    steps, states = _clean_states(scene)
     # The search sees all sites as one vector, in which each site's clean state has the same length.
     counts = [state[0].numel() for state in states.values()]
     balance = [(sum(counts) / len(counts) / count) ** 0.5 for count in counts]
@@ -80,20 +80,20 @@ def _craft(setting: Setting, scene: Scene) -> Iterator[tuple[Change, Change]]:
         per_row(root_mean_square(state), state) / share for state, share in zip(states.values(), balance, strict=True)
     ]
 
-    def edits(delta: Tensor, at: int) -> list[AddToState]:
+    def edits(delta: Tensor, at: dict[str, int]) -> list[AddToState]:
         parts = zip(states.items(), delta.split(counts, 1), units, strict=True)
-        return [AddToState(name, at, part.view(state.shape) * unit) for (name, state), part, unit in parts]
+        return [AddToState(name, at[name], part.view(state.shape) * unit) for (name, state), part, unit in parts]
 
     rest = _after_span(scene)
-    at = step if rest is scene else 0
+    at = steps if rest is scene else dict.fromkeys(steps, 0)
     origin = scene.embeddings.new_zeros(()).expand(len(scene.task), sum(counts))
     for share in SHARES:
         ball = Ball(origin, torch.full((len(origin),), share))
         found = maximise(
             lambda delta: rest.damage(rest.embeddings, edits(delta, at)), ball, setting.effort.steps, setting.generator
         )
-        attacked = Change(scene.embeddings, edits(found.delta, step), flags={"masked": found.masked})
-        yield attacked, Change(scene.embeddings, edits(ball.random(setting.generator), step))
+        attacked = Change(scene.embeddings, edits(found.delta, steps), flags={"masked": found.masked})
+        yield attacked, Change(scene.embeddings, edits(ball.random(setting.generator), steps))
 
 
 def _after_span(scene: Scene) -> Scene:
