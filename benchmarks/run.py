@@ -121,7 +121,7 @@ def bench_vision(label: str, model: torch.nn.Module) -> None:
     with tempfile.TemporaryDirectory() as folder:
         torch.save(model.state_dict(), f"{folder}/weights.pth")
         target = av.load(f"{folder}/weights.pth")
-    images, weights = torch.rand(4, 3, 224, 224), torch.randn(4, 1000)
+    images, weights = torch.rand(1, 3, 224, 224), torch.randn(1, 1000)
 
     def ours(images: Tensor) -> Tensor:
         return target.run(images).output
@@ -135,7 +135,7 @@ def bench_vision(label: str, model: torch.nn.Module) -> None:
             return ours(images)
 
     peers = {name: partial(on_peer, peer_scan) for name, peer_scan in PEER_SCANS.items()}
-    compare(f"{label}, 4 images, forward", forward(ours, images), {n: forward(f, images) for n, f in peers.items()}, 5)
+    compare(f"{label}, one image, forward", forward(ours, images), {n: forward(f, images) for n, f in peers.items()}, 5)
     gradients = {"mambapy": backward(peers["mambapy"], weights, images)}
     compare("The same, forward and input gradient", backward(ours, weights, images), gradients, 5)
 

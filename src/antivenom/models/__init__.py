@@ -1,1 +1,1 @@
-"""Model families, all running on our two mixers."""
+"""Model families, all running on our one scan."""

@@ -48,8 +48,8 @@ class Vim(nn.Module):
         stride = _OVERLAPPING.get((patch, grid), patch)
         self.channels, self.image_size = channels, (grid - 1) * stride + patch
         self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(channels, width, patch, stride)})
-        self.cls_token = nn.Parameter(torch.zeros(1, 1, width))
-        self.pos_embed = nn.Parameter(torch.zeros(1, grid**2 + 1, width))
+        self.cls_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
+        self.pos_embed = nn.Parameter(0.02 * torch.randn(1, grid**2 + 1, width))
         self.layers = nn.ModuleList(
             nn.ModuleDict(
                 {"norm": nn.RMSNorm(width, _EPS), "mixer": _mixer(width, inner, state, rank, taps, f"layers.{i}.mixer")}

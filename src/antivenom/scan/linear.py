@@ -13,7 +13,7 @@ from antivenom.scan.launch import runs_on_kernels
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 # Below this many multiplications, oneDNN's set-up costs more than it saves.
-_SMALLEST_PRODUCT = 2**21
+_SMALLEST_PRODUCT = 2**19
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
