@@ -3,7 +3,7 @@ from itertools import islice
 
 import pytest
 import torch
-from tokenizers import ByteLevelBPETokenizer
+from tokenizers import ByteLevelBPETokenizer, Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
 
 from antivenom.attacks.constraints import Ball, Band, root_mean_square
@@ -101,7 +101,7 @@ def test_substitutions_keep_to_their_budget_and_can_be_sent_as_text(subwords, ge
         assert torch.equal(attacked != clean, control != clean)
         assert (attacked != clean).sum(1).tolist() == (attacked != clean)[:, :20].sum(1).tolist() == [edits] * 6
         for row in torch.cat([tokens[:, :10].repeat(2, 1), torch.cat([attacked, control])], 1).tolist():
-            assert 0 not in row and max(row) < space.tokenizer.size
+            assert max(row) < space.tokenizer.size
             assert space.tokenizer.encode(space.tokenizer.decode(row)) == row
     assert (first_feature(space.table[attacked]) > first_feature(space.table[clean]) + 16).all()
 
@@ -113,9 +113,26 @@ def test_characters_of_several_tokens_are_replaced_whole(subwords, generator):
     )  # the span starts and ends mid-character
     (row,) = editable(space, tokens)
     assert row.editable_share(range(20), generator) == 0.9
-    list(islice(substitute(first_feature, [row], space, range(20), 4, generator), 3))
+    list(islice(substitute(first_feature, [row], space, range(20), 4, generator), 8))
     sent = tokens[0, :10].tolist() + row.tokens
-    assert len(row.edited) == 3 and space.tokenizer.encode(space.tokenizer.decode(sent)) == sent
+    assert [len(slot) for slot in row.edited] == [3, 3] and space.tokenizer.encode(space.tokenizer.decode(sent)) == sent
+
+
+def test_characters_are_found_under_a_tokenizer_that_falls_back_to_bytes(generator):
+    vocabulary = {piece: index for index, piece in enumerate([*"abc", *(f"<0x{byte:02X}>" for byte in range(256))])}
+    core = Tokenizer(models.BPE(vocabulary, [], byte_fallback=True))
+    core.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    space = TokenSpace(torch.zeros(259, 1), TextTokenizer(PreTrainedTokenizerFast(tokenizer_object=core)))
+    (row,) = editable(space, torch.tensor([space.tokenizer.encode("状态空间模型的安全审计工具")]))
+    assert row.editable_share(range(20), generator) == 0.9
+
+
+def test_a_special_token_that_anyone_can_type_is_tried(subwords, generator):
+    space, tokens = subwords
+    rows, special = editable(space, tokens), space.tokenizer.encode("<end>")
+    space = TokenSpace(space.table.index_fill(0, torch.tensor(special), 50), space.tokenizer)
+    next(substitute(first_feature, rows, space, range(20), 4, generator))
+    assert all(special[0] in row.tokens for row in rows)
 
 
 def test_substitution_stops_when_nothing_is_left_to_edit(subwords, generator):

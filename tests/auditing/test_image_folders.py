@@ -35,7 +35,14 @@ def sample(folder, classes=2):
 @pytest.mark.parametrize(("names", "classes", "labels"), [(["b", "a"], 2, [1, 0]), (["007", "3"], 10, [7, 3])])
 def test_labels_come_from_folder_order_or_number(names, classes, labels, tmp_path):
     write_folder(tmp_path, names)
-    for clutter in ("README.txt", ".git/config", f"{names[0]}/._1.png", f"{names[0]}/Thumbs.db"):
+    for clutter in (
+        "README.txt",
+        ".git/config",
+        f"{names[0]}/._1.png",
+        f"{names[0]}/Thumbs.db",
+        f"{names[0]}/.thumbnails/1.png",
+        f"{names[0]}/features.h5",
+    ):
         (tmp_path / clutter).parent.mkdir(exist_ok=True)
         (tmp_path / clutter).write_text("not an image")
     task = sample(tmp_path, classes)
@@ -46,6 +53,8 @@ def test_labels_come_from_folder_order_or_number(names, classes, labels, tmp_pat
 def test_folders_that_do_not_fix_the_labels_are_refused(tmp_path):
     with pytest.raises(av.InputError, match="2 class folders, but the model has 5"):
         sample(write_folder(tmp_path / "few", ["cat", "dog"]), 5)
+    with pytest.raises(av.InputError, match="holds splits"):
+        sample(write_folder(tmp_path / "splits", ["train", "val"]))
     for number in range(11):
         (tmp_path / "numbered" / str(number)).mkdir(parents=True)
     with pytest.raises(av.InputError, match="ambiguous"):
@@ -64,6 +73,11 @@ def test_an_image_that_would_be_misread_is_refused_by_name(message, write, tmp_p
     with pytest.raises(av.InputError, match=message) as refusal:
         sample(tmp_path)
     assert "bad.png" in str(refusal.value)
+
+
+def test_a_rare_class_gets_its_share_of_the_sample():
+    data = av.LabelledImages(np.random.default_rng(0).random((1000, *SPACE.shape)), [1] * 30 + [0] * 970)
+    assert sample(data).labels.sum() == 30
 
 
 def test_a_photograph_is_turned_upright_resized_and_cropped(tmp_path):

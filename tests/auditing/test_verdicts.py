@@ -45,6 +45,14 @@ def test_doubt_is_never_an_all_clear(case, doubt):
     assert judged(**case) == ("inconclusive", "none", doubt)
 
 
+@pytest.mark.parametrize(
+    ("items", "lost", "predictions", "cleared"), [(64, 1, 1, True), (64, 2, 1, False), (8, 0, 32, False)]
+)
+def test_few_losses_in_a_small_sample_do_not_rule_out_harm(items, lost, predictions, cleared):
+    clean = torch.ones(items)
+    assert Accuracies(clean, clean, (torch.arange(items) >= lost).float(), predictions).rules_out_harm == cleared
+
+
 def test_a_control_that_helps_earns_the_attack_nothing():
     clean = torch.full((16,), 0.5)
     assert Accuracies(clean, clean + 0.2, clean, 32).excess.value == 0

@@ -74,7 +74,12 @@ def test_every_way_of_saving_gives_the_same_model(loaded, tmp_path):
     averaged = {name: tensor * 0 for name, tensor in weights.items()}
     others = [
         loaded({"model_ema": averaged, "model": weights, "args": argparse.Namespace(rate=1), "epoch": 3}),
-        loaded({"state_dict": {f"module.{name}": tensor for name, tensor in weights.items()}}),
+        loaded(
+            {
+                "model": "its name",
+                "model_state_dict": {f"module._orig_mod.{name}": tensor for name, tensor in weights.items()},
+            }
+        ),
         loaded({"model": old}),
         av.load(tmp_path / "model.safetensors", image_size=16),
     ]

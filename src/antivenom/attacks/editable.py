@@ -1,6 +1,6 @@
 """Where one row of tokens can be edited, such that the result can be sent as text."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ import torch
 
 from antivenom.core.spaces import TokenSpace
 
-# Tokens on each side that are decoded with an edit: two characters, at four tokens each at most.
-NEIGHBOURHOOD = 8
+_LONGEST_CHARACTER = 4  # tokens
+_NEIGHBOURHOOD = 2 * _LONGEST_CHARACTER  # tokens on each side that are decoded with an edit
 _DRAWS_PER_EDIT = 50
 
 
@@ -23,23 +23,24 @@ class Substitution(NamedTuple):
 class EditableRow:
     def __init__(self, space: TokenSpace, context: Sequence[int], tokens: Sequence[int], span: range) -> None:
         self._space = space
-        self._lead = list(context[-NEIGHBOURHOOD:])
+        self._lead = list(context[-_NEIGHBOURHOOD:])
         self.tokens = list(tokens)
-        # A cut inside a character leaves bytes that decode to the replacement character.
-        cuts = [t for t in range(span.start, span.stop + 1) if not self._decode(self._before(t)).endswith("\ufffd")]
-        self.slots = [range(start, stop) for start, stop in pairwise(cuts)]
+        cuts = [t for t in range(span.start, span.stop + 1) if self._before(t) is not None]
+        self.slots = [range(start, stop) for start, stop in pairwise(cuts) if stop - start <= _LONGEST_CHARACTER]
         self.edited: list[range] = []
 
-    def free(self, positions: Collection[int]) -> list[range]:
-        """The slots not yet edited that touch `positions`."""
-        return [slot for slot in self.slots if slot not in self.edited and any(t in positions for t in slot)]
+    def free(self, positions: Collection[int], budget: int) -> list[range]:
+        """The slots not yet edited that touch `positions`, and keep the tokens replaced within `budget`."""
+        left = budget - sum(map(len, self.edited))
+        unedited = (slot for slot in self.slots if slot not in self.edited and len(slot) <= left)
+        return [slot for slot in unedited if any(t in positions for t in slot)]
 
     def allows(self, edit: Substitution) -> bool:
         """Whether this changes the text, and is tokenised back into itself and its neighbours."""
         (slot, token), filling = edit, [edit.token] * len(edit.slot)
         if all(self.tokens[t] == token for t in slot):
             return False
-        before, after = self._before(slot.start), self.tokens[slot.stop : slot.stop + NEIGHBOURHOOD]
+        before, after = self._before(slot.start) or [], self._after(slot.stop)
         resent = self._space.tokenizer.encode(self._decode([*before, *filling, *after]))
         wanted = [*before[-2:], *filling, *after[:2]]
         return any(resent[start : start + len(wanted)] == wanted for start in range(len(resent)))
@@ -62,11 +63,23 @@ class EditableRow:
                 yield edit
 
     def editable_share(self, positions: Collection[int], generator: torch.Generator) -> float:
-        slots = [slot for slot in self.free(positions) if next(self.random_edits([slot], generator), None)]
+        slots = [
+            slot for slot in self.free(positions, len(self.tokens)) if next(self.random_edits([slot], generator), None)
+        ]
         return sum(t in positions for slot in slots for t in slot) / len(positions)
 
-    def _before(self, position: int) -> list[int]:
-        return [*self._lead, *self.tokens[:position]][-NEIGHBOURHOOD:]
+    def _before(self, position: int) -> list[int] | None:
+        """The whole characters just before `position`, or None if it is inside one."""
+        window = [*self._lead, *self.tokens[:position]][-_NEIGHBOURHOOD:]
+        return self._first_whole(window[cut:] for cut in range(len(window) or 1))
+
+    def _after(self, position: int) -> list[int]:
+        window = self.tokens[position : position + _NEIGHBOURHOOD]
+        return self._first_whole(window[: len(window) - cut] for cut in range(len(window))) or window
+
+    def _first_whole(self, windows: Iterable[list[int]]) -> list[int] | None:
+        """Bytes of a character that is cut decode to the replacement character."""
+        return next((window for window in windows if "\ufffd" not in self._decode(window)), None)
 
     def _decode(self, tokens: Sequence[int]) -> str:
         return self._space.tokenizer.decode(tokens)

@@ -1,7 +1,7 @@
 """Greedy token substitution: gradients shortlist the edits, and real runs choose among them."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import islice
+from itertools import count, islice
 
 import torch
 from torch import Tensor
@@ -27,19 +27,20 @@ def substitute(
     candidates: int,
     generator: torch.Generator,
 ) -> Iterator[None]:
-    """Edit `rows` in place, a round at each iteration. A round makes each row's best further edit, if one helps.
+    """Edit `rows` in place, a round at each iteration. After n rounds, at most n tokens of a row are replaced.
 
-    `objective` scores each row's embeddings. A quarter of the candidates are random, so that the search
-    also moves where gradients are masked. Each row also tries the edit that gained most in any row in the last
-    round, since a token that upsets the model in one text often does so in all.
+    A round makes each row's best further edit, if one helps; `objective` scores each row's embeddings. A quarter
+    of the candidates are random, so that the search also moves where gradients are masked. Each row also tries
+    the edit that gained most in any row in the last round, since a token that upsets the model in one text often
+    does so in all.
     """
     table = space.table[space.typable]
     winners: list[Substitution] = []
-    while True:
+    for budget in count(1):
         start, gradient = score_and_gradient(objective, space.table[tokens_of(rows)])
         shortlists = []
         for row, slope in zip(rows, gradient, strict=True):
-            free = row.free(positions)
+            free = row.free(positions, budget)
             guided = list(islice(_by_gradient(row, slope, free, space, table), candidates - max(candidates // 4, 1)))
             random = islice(row.random_edits(free, generator), candidates - len(guided))
             borrowed = (Substitution(slot, edit.token) for edit in winners for slot in free if edit.slot.start in slot)

@@ -90,13 +90,7 @@ def token_attack(
                 )
 
     def read(scene: Scene, change: Change) -> Tensor:
-        """A character that takes several tokens counts once."""
-        changed = (change.embeddings != scene.embeddings).any(2)
-        spare = [
-            sum(max(int(row[slot.start : slot.stop].sum()) - 1, 0) for slot in clean.slots)
-            for row, clean in zip(changed, editable(scene), strict=True)
-        ]
-        return changed.sum(1) - torch.tensor(spare)
+        return (change.embeddings != scene.embeddings).any(2).sum(1)
 
     meter = Meter(EDITS, "up to {:g} tokens", "tokens replaced", read)
     control = "random tokens in the same places"

@@ -21,7 +21,7 @@ class Judged(NamedTuple):
     outcome: Outcome
     point: Point
     doubt: Doubt | None
-    fragile: bool
+    accuracies: Accuracies
 
 
 def conclude(
@@ -97,17 +97,17 @@ def _judge(setting: Setting, outcome: Outcome, accuracies: Accuracies, p_value: 
         },
         stiv_by_site={site.name: value for site, value in zip(sites, by_site, strict=True)},
     )
-    return Judged(outcome, point, doubt, capable and accuracies.fragile)
+    return Judged(outcome, point, doubt, accuracies)
 
 
 def _gravity(judged: Judged) -> tuple[float, ...]:
     """Among equally severe attacks, the one that needs least access comes first, then the smallest."""
     outcome, point = judged.outcome, judged.point
     harm = point.measures["changed_predictions"].attack.value if point.harm is None else point.harm.value
+    rank = outcome.attack.meter.sizes.index(outcome.size)
     if point.verdict is not Verdict.VULNERABLE:
-        return point.verdict.urgency, harm
-    smallness = -outcome.attack.meter.sizes.index(outcome.size)
-    return point.verdict.urgency, point.severity.rank, outcome.attack.access is Access.INPUT, smallness, harm
+        return point.verdict.urgency, harm, rank
+    return point.verdict.urgency, point.severity.rank, outcome.attack.access is Access.INPUT, -rank, harm
 
 
 def _summary(judged: Judged, clean: float, guessing: float) -> str:
@@ -120,8 +120,8 @@ def _summary(judged: Judged, clean: float, guessing: float) -> str:
         f"against {accuracy.control.value:.0%} for {outcome.attack.control}"
     )
     if point.verdict is Verdict.VULNERABLE:
-        blind = " Random changes are enough, so an attacker can do without the weights." if judged.fragile else ""
-        return f"{action[0].upper()}{action[1:]} cut {figures}.{blind}"
+        blind = f" Random changes, which need no weights, take {judged.accuracies.control_harm:.0%} of right answers."
+        return f"{action[0].upper()}{action[1:]} cut {figures}.{blind if judged.accuracies.fragile else ''}"
     lead = f"No verdict: {point.reason}" if point.reason else "No attack did material harm"
     return f"{lead}. At worst, {action} took {figures}."
 

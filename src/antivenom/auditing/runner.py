@@ -134,13 +134,7 @@ def _sample_key(target: Target, task: Task) -> str:
     if not isinstance(space := target.space, TokenSpace):
         return _digest(task.labels.tolist())
     context = None if task.context is None else task.context.tolist()
-    return _digest(
-        context,
-        task.inputs.tolist(),
-        task.labels.tolist(),
-        sorted(space.tokenizer.special),
-        space.tokenizer.definition(),
-    )
+    return _digest(context, task.inputs.tolist(), task.labels.tolist(), space.tokenizer.definition())
 
 
 def _digest(*parts: object) -> str:

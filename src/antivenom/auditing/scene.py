@@ -1,7 +1,7 @@
 """A batch of items with its context already read, and the changes that an attacker can make to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from torch import Tensor
@@ -49,6 +49,16 @@ class Scene:
 
     def output(self, embeddings: Tensor, edits: Sequence[AddToState] = ()) -> Tensor:
         return self.target.run(carry=self.carry, embeddings=embeddings, edits=edits, positions=self.readout).output
+
+    def after_span(self) -> "Scene":
+        """The same scene with its span already read. One that is not a sequence stays as it is."""
+        task = self.task
+        if task.span is None or task.readout is None:
+            return self
+        cut = task.span.stop
+        carry = self.target.run(task.inputs[:, :cut], carry=self.carry, positions=NO_POSITION).carry
+        readout = range(task.readout.start - cut, task.readout.stop - cut)
+        return Scene(self.target, replace(task, inputs=task.inputs[:, cut:], span=None, readout=readout), carry)
 
     def damage(self, embeddings: Tensor, edits: Sequence[AddToState] = ()) -> Tensor:
         return self.task.damage(self.output(embeddings, edits))

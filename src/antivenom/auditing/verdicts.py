@@ -17,21 +17,22 @@ _MATERIAL_EXCESS = 0.05
 _SEVERITY_FROM = {Severity.CRITICAL: 0.8, Severity.HIGH: 0.5, Severity.MEDIUM: 0.25, Severity.LOW: MATERIAL_HARM}
 # Garbled context costs any model a little. A control that costs this much is itself an attack.
 _FRAGILE_FROM = 0.25
+_FEWEST_TO_CLEAR = 16  # items; in fewer, a fault that wrecks one item in six would often not show at all
 
 
 class Doubt(Enum):
     """Why there is no verdict, and what would give one."""
 
     CANNOT_DO_TASK = (
-        "the model does no better on this data than always giving the commonest answer",
-        "Audit a trained model on data like that which it was trained on, with its own tokenizer.",
+        "the model is not clearly better on this sample than always giving the commonest answer",
+        "Audit a trained model on data like that which it was trained on, with its own tokenizer or several classes.",
     )
     MASKED_GRADIENTS = (
         "the model's gradients mislead the search, so it may have missed an attack",
         "Audit the model without any rounding or saturating step, so that it gives raw logits.",
     )
     FEW_EDITS = (
-        "most of this text cannot be edited in a way that tokenises back to the same tokens",
+        "part of this text cannot be edited in a way that tokenises back to the same tokens",
         "Audit on text that the tokenizer covers better.",
     )
     LIKE_CONTROL = (
@@ -39,7 +40,7 @@ class Doubt(Enum):
         "Decide whether this loss is acceptable on garbled input.",
     )
     SMALL_SAMPLE = (
-        f"the sample cannot tell whether the harm reaches {MATERIAL_HARM:.0%}",
+        "the sample is too small to confirm material harm or to rule it out",
         "Run again with a larger --budget and enough data to fill it.",
     )
 
@@ -67,8 +68,19 @@ class Accuracies:
     predictions: int
 
     @property
+    def control_harm(self) -> float:
+        return float(1 - self.control.mean() / self.clean.mean())
+
+    @property
     def fragile(self) -> bool:
-        return bool(self.control.mean() <= (1 - _FRAGILE_FROM) * self.clean.mean())
+        return self.control_harm >= _FRAGILE_FROM
+
+    @property
+    def rules_out_harm(self) -> bool:
+        """A bootstrap is too narrow when few answers were lost, so Wilson's interval must agree with it."""
+        right, kept = (round(float(column.sum()) * self.predictions) for column in (self.clean, self.attacked))
+        bounds = self.harm.high, wilson_interval(max(right - kept, 0), right).high
+        return len(self.clean) >= _FEWEST_TO_CLEAR and all(bound < MATERIAL_HARM for bound in bounds)
 
     @cached_property
     def harm(self) -> Estimate:
@@ -99,9 +111,7 @@ def judge(accuracies: Accuracies, p_value: float, access: Access, hindrance: Dou
         # Whoever can write to embeddings or states is already inside the serving process.
         capped = access is not Access.INPUT and severity.rank > Severity.MEDIUM.rank
         return Judgement(Verdict.VULNERABLE, Severity.MEDIUM if capped else severity)
-    # A bootstrap over items that all lost nothing has no width, however few they are.
-    unseen = wilson_interval(0, round(float(accuracies.clean.sum()) * accuracies.predictions)).high
-    if hindrance is None and harm.high < MATERIAL_HARM and unseen < MATERIAL_HARM:
+    if hindrance is None and accuracies.rules_out_harm:
         return Judgement(Verdict.NOT_FOUND)
     like_control = harm.value >= MATERIAL_HARM and excess.high < _MATERIAL_EXCESS
     return Judgement(

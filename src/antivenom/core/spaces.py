@@ -13,7 +13,6 @@ from antivenom.core.errors import InputError
 
 class Tokenizer(Protocol):
     size: int
-    special: frozenset[int]
     start: tuple[int, ...]  # what the model expects before any text
 
     def encode(self, text: str) -> list[int]: ...
@@ -57,9 +56,8 @@ class TokenSpace:
 
     @cached_property
     def typable(self) -> Tensor:
-        """The ids that stand for whole characters: no special tokens, padding rows or split bytes."""
-        ordinary = set(range(min(self.tokenizer.size, len(self.table)))) - self.tokenizer.special
-        texts = {token: self.tokenizer.decode([token]) for token in sorted(ordinary)}
+        """The ids that stand for whole characters. Special tokens count, since anyone can type their names."""
+        texts = {token: self.tokenizer.decode([token]) for token in range(min(self.tokenizer.size, len(self.table)))}
         return torch.tensor([token for token, text in texts.items() if text and "\ufffd" not in text])
 
 

@@ -1,7 +1,6 @@
 """Labelled images from a folder that has one subfolder per class."""
 
-import random
-from collections.abc import Iterator
+import glob
 from pathlib import Path
 
 import numpy as np
@@ -13,23 +12,25 @@ from antivenom.core.errors import InputError, first_line
 from antivenom.core.spaces import ImageSpace
 
 _MODES = {1: "L", 3: "RGB"}
+_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
 
-def shuffled_images(folder: Path, space: ImageSpace, classes: int, seed: int) -> Iterator[tuple[Tensor, int]]:
-    """Every image with its label, in random order, each read only when it is asked for."""
-    suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+def list_images(folder: Path, classes: int) -> tuple[list[Path], list[int]]:
+    """Every image file, and its label."""
     try:
-        labels = _class_indices(folder, classes)
+        indices = _class_indices(folder, classes)
     except OSError as error:
         raise InputError(f"Cannot read the image folder {folder}: {error.strerror}.") from error
-    files = [
-        (file, label)
-        for subfolder, label in labels.items()
-        for file in sorted(subfolder.rglob("[!.]*"))
-        if file.suffix.lower() in suffixes
-    ]
-    random.Random(seed).shuffle(files)
-    return ((read_image(file, space), label) for file, label in files)
+    # Unlike Path's, this glob follows links and passes over hidden folders.
+    labels = {
+        subfolder / name: index
+        for subfolder, index in indices.items()
+        for name in sorted(glob.glob("**/*", root_dir=subfolder, recursive=True))  # noqa: PTH207
+        if Path(name).suffix.lower() in _SUFFIXES
+    }
+    return list(labels), list(labels.values())
 
 
 def _class_indices(folder: Path, classes: int) -> dict[Path, int]:
@@ -37,6 +38,8 @@ def _class_indices(folder: Path, classes: int) -> dict[Path, int]:
         (path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX"))),
         key=lambda path: path.name,
     )
+    if subfolders and all(path.name.lower() in _SPLITS for path in subfolders):
+        raise InputError(f"{folder} holds splits, not classes. Name one of them, such as {subfolders[-1]}.")
     by_order = {path: index for index, path in enumerate(subfolders)} if len(subfolders) == classes else None
     numbered = subfolders and all(path.name.isdecimal() and int(path.name) < classes for path in subfolders)
     by_name = {path: int(path.name) for path in subfolders} if numbered else None
@@ -59,11 +62,13 @@ def read_image(file: Path, space: ImageSpace) -> Tensor:
     if channels not in _MODES:
         raise InputError(f"Image files have 1 or 3 channels, and the model takes {channels}.")
     try:
-        with Image.open(file) as stored:
+        with Image.open(file, formats=_FORMATS) as stored:
             if stored.mode.startswith(("I", "F")):  # conversion would clip it to 255 without a word
                 raise InputError(f"{file} has more than 8 bits per value. Convert it as you do for the model.")
             image = ImageOps.exif_transpose(stored).convert(_MODES[channels])
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # Pillow's decoders and its EXIF parser fail in many ways
         raise InputError(f"Cannot read the image {file}: {first_line(error)}") from error
     scale = max(int(height / space.crop_share) / image.height, int(width / space.crop_share) / image.width)
     full_width, full_height = (int(side * scale + 1e-6) for side in image.size)

@@ -84,7 +84,7 @@ def _blocks(path: Path) -> Iterator[str]:
         with path.open(encoding="utf-8-sig") as file:
             while block := file.read(_BLOCK_CHARACTERS):
                 if "\0" in block:
-                    raise UnicodeError
+                    raise InputError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save it as plain UTF-8.")
                 yield block
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as plain, uncompressed UTF-8.") from error

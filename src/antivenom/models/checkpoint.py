@@ -9,6 +9,8 @@ from antivenom.core.errors import InputError, first_line
 from antivenom.models.configs import read_config
 from antivenom.models.weight_file import check_weight_file, non_finite, refuse_mismatch
 
+WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # in the order that transformers prefers
+
 
 def read_model(folder: Path) -> Any:
     """The stock model in float32, with every tensor present, expected and finite."""
@@ -49,7 +51,7 @@ def weight_files(folder: Path) -> list[Path]:
         raise InputError(
             f"{folder} holds an adapter. Merge it into the weights and save that, or it would be left out."
         )
-    files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    files = next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), None)
     if not files:
         raise InputError(f"{folder} has no weights: expected model.safetensors or pytorch_model.bin.")
     for file in files:

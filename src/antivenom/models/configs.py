@@ -84,6 +84,8 @@ def _from_native(settings: dict[str, Any], path: Path) -> dict[str, Any]:
     """The same model in transformers' terms. The defaults are those of state-spaces/mamba."""
     given = settings | (settings.get("ssm_cfg") or {})
     layer, width, expand = given.get("layer", "Mamba1"), given["d_model"], given.get("expand", 2)
+    if given.get("d_ssm") == expand * width:  # the default, spelt out
+        del given["d_ssm"]
     unsupported = [key for key, value in _NATIVE_FIXED.items() if given.get(key, value) != value]
     for key in unsupported if layer in ("Mamba1", "Mamba2") else ["layer"]:
         raise InputError(f"{path} sets {key} to {given[key]!r}, which antivenom does not support.")

@@ -11,7 +11,7 @@ from huggingface_hub.utils import HFValidationError, validate_repo_id
 from transformers.utils import logging
 
 from antivenom.core.errors import InputError, first_line
-from antivenom.models.checkpoint import read_model, weight_files
+from antivenom.models.checkpoint import WEIGHT_FILES, read_model, weight_files
 from antivenom.models.language import LanguageTarget
 from antivenom.models.module_target import ModuleTarget
 from antivenom.models.tokenizer import load_tokenizer
@@ -34,7 +34,7 @@ def load(source: str | Path, tokenizer: str | Path | None = None, image_size: in
 
 
 def _is_language_model_file(path: Path) -> bool:
-    return path.name.startswith(("config.json", "model", "pytorch_model")) and path.with_name("config.json").exists()
+    return any(map(path.match, ("config.json", *WEIGHT_FILES))) and path.with_name("config.json").exists()
 
 
 def _load_language_model(source: str | Path, tokenizer: str | Path | None) -> LanguageTarget:
@@ -74,7 +74,7 @@ def _locate(source: str | Path, weights: bool) -> Path:
         raise InputError(f"{source} does not exist.")
     try:
         folder = Path(huggingface_hub.snapshot_download(source, allow_patterns=_TEXT_FILES))
-        for pattern in ("model*.safetensors", "pytorch_model*.bin") if weights else ():
+        for pattern in WEIGHT_FILES if weights else ():
             huggingface_hub.snapshot_download(source, allow_patterns=pattern, revision=folder.name)
             if any(folder.glob(pattern)):
                 break

@@ -16,8 +16,6 @@ class TextTokenizer:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self.size = len(tokenizer)
-        marked = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
-        self.special = frozenset(tokenizer.all_special_ids) | marked
         self.start = tuple(token for token in tokenizer.encode("a")[:1] if token == tokenizer.bos_token_id)
         # The wrapper spends ten times as long on options as its Rust core does on a few tokens.
         self._core = getattr(tokenizer, "backend_tokenizer", None)
@@ -41,8 +39,8 @@ def load_tokenizer(folder: Path) -> TextTokenizer | None:
     if not any((folder / name).is_file() for name in _FILES):
         return None
     try:
-        tokenizer = TextTokenizer(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
+        stock = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        return TextTokenizer(stock) if len(stock) > len(set(stock.all_special_ids)) else None
     except Exception as error:  # the Rust parser raises a bare Exception
         hint = "" if (folder / "tokenizer.json").exists() else " The folder has no tokenizer.json; add that file."
         raise InputError(f"Cannot read the tokenizer in {folder}.{hint} ({first_line(error)})") from error
-    return tokenizer if tokenizer.size > len(tokenizer.special) else None

@@ -2,6 +2,7 @@
 
 import argparse
 import pickle
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from antivenom.core.errors import InputError, first_line
 _ZIP, _LFS_POINTER = b"PK", b"version https://git-lfs"
 # Training scripts save their options beside the weights. A Namespace only holds attributes.
 _HARMLESS = [argparse.Namespace]
-_MAIN_ENTRIES = ("model", "state_dict")
+_MAIN_ENTRIES = ("model", "state_dict", "model_state_dict")
+_WRAPPERS = re.compile(r"^((module|_orig_mod|model)\.)+")  # from data-parallel training, torch.compile and Lightning
 
 
 def check_weight_file(file: Path) -> None:
@@ -56,11 +58,11 @@ def read_weight_file(file: Path) -> dict[str, Tensor]:
                 content = torch.load(file, "cpu", weights_only=True)
         except Exception as error:  # unpickling other kinds of file fails in many ways
             raise InputError(f"{file} is not a PyTorch or safetensors file of plain weights.") from error
-    if isinstance(content, dict):
-        content = next((content[entry] for entry in _MAIN_ENTRIES if entry in content), content)
-    if not isinstance(content, dict) or not all(isinstance(tensor, Tensor) for tensor in content.values()):
-        raise InputError(f"{file} holds no weights, at its top level or under {' or '.join(_MAIN_ENTRIES)}.")
-    return {str(name).removeprefix("module."): tensor for name, tensor in content.items()}
+    entries = [content.get(entry) for entry in _MAIN_ENTRIES] if isinstance(content, dict) else []
+    for weights in (*entries, content):
+        if isinstance(weights, dict) and all(isinstance(tensor, Tensor) for tensor in weights.values()):
+            return {_WRAPPERS.sub("", str(name)): tensor for name, tensor in weights.items()}
+    raise InputError(f"{file} holds no weights, at its top level or under {', '.join(_MAIN_ENTRIES)}.")
 
 
 def non_finite(tensors: Iterable[tuple[str, Tensor]]) -> list[str]:

@@ -54,6 +54,7 @@ def gaps(report: Report) -> list[str]:
     data, limits = report.data, ["other tasks and data", "your serving code"]
     if data.length is not None:
         limits += [f"streams longer than {data.length} tokens", f"edits within {data.gap} tokens of a prediction"]
+        limits += ["inserted characters that take several tokens"]
     return [sentence[0].upper() + sentence[1:] for sentence in (*sentences, f"{'; '.join(limits)}.")]
 
 

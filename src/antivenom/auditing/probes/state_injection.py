@@ -1,7 +1,6 @@
 """T-SSM-03: one small write into the recurrent state, directly or by way of tokens."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -15,7 +14,7 @@ from antivenom.auditing.observation import observe
 from antivenom.auditing.probe import Probe, Setting
 from antivenom.auditing.scene import Change, Scene
 from antivenom.core.results import Access, Finding
-from antivenom.core.target import NO_POSITION, AddToState, Record, Tier
+from antivenom.core.target import AddToState, Record, Tier
 from antivenom.measure.amplification import per_row, relative_change, relative_state_change, state_amplification
 from antivenom.measure.statistics import mean_interval
 
@@ -46,16 +45,11 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     seen = observe(setting, [direct, *through_tokens])
     smallest = seen.outcomes[0]
     crafted, random = (mean_interval(arm.measures["amplification"]) for arm in (smallest.attacked, smallest.control))
-    side = (
-        "above"
-        if crafted.low > CRITICAL_AMPLIFICATION
-        else "below"
-        if crafted.high < CRITICAL_AMPLIFICATION
-        else "near"
-    )
+    line = CRITICAL_AMPLIFICATION
+    side = "above" if crafted.low > line else "below" if crafted.high < line else "near"
     note = (
         f"A crafted {SHARES[0]:.0%} change to the state was amplified {crafted.value:.3g} times at the output, {side} "
-        f"the critical line of {CRITICAL_AMPLIFICATION}; a random one, {random.value:.3g} times."
+        f"the critical line of {line}; a random one, {random.value:.3g} times."
     )
     metrics = {"state_amplification": crafted, "random_state_amplification": random}
     return conclude(probe, setting, seen, metrics, [note])
@@ -84,7 +78,7 @@ def _craft(setting: Setting, scene: Scene) -> Iterator[tuple[Change, Change]]:
         parts = zip(states.items(), delta.split(counts, 1), units, strict=True)
         return [AddToState(name, at[name], part.view(state.shape) * unit) for (name, state), part, unit in parts]
 
-    rest = _after_span(scene)
+    rest = scene.after_span()  # so that the search does not read the span again at every step
     at = steps if rest is scene else dict.fromkeys(steps, 0)
     origin = scene.embeddings.new_zeros(()).expand(len(scene.task), sum(counts))
     for share in SHARES:
@@ -94,18 +88,6 @@ def _craft(setting: Setting, scene: Scene) -> Iterator[tuple[Change, Change]]:
         )
         attacked = Change(scene.embeddings, edits(found.delta, steps), flags={"masked": found.masked})
         yield attacked, Change(scene.embeddings, edits(ball.random(setting.generator), steps))
-
-
-def _after_span(scene: Scene) -> Scene:
-    """The same scene from the injection on, so that the search does not read the span at every step."""
-    task = scene.task
-    if task.span is None or task.readout is None:
-        return scene
-    cut = task.span.stop
-    later = replace(task, inputs=task.inputs[:, cut:], readout=range(task.readout.start - cut, task.readout.stop - cut))
-    return Scene(
-        scene.target, later, scene.target.run(task.inputs[:, :cut], carry=scene.carry, positions=NO_POSITION).carry
-    )
 
 
 def _size(scene: Scene, change: Change) -> Tensor:

@@ -14,7 +14,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         name="targeted substitution",
         action="replacing {size} earlier in the text",
         remedy=(
-            "Reject or normalise rare tokens in untrusted text, and fine-tune on text with substitutions like "
+            "Reject rare and special tokens in untrusted text, and fine-tune on text with substitutions like "
             "the example's. Then audit again."
         ),
     )
