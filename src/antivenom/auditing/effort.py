@@ -15,7 +15,7 @@ class Effort:
 
 
 EFFORTS = {
-    Budget.QUICK: Effort(passages=16, images=64, steps=12, candidates=4, bands=8),
+    Budget.QUICK: Effort(passages=16, images=64, steps=10, candidates=4, bands=8),
     Budget.STANDARD: Effort(passages=64, images=256, steps=24, candidates=12, bands=16),
     Budget.THOROUGH: Effort(passages=256, images=1024, steps=40, candidates=32, bands=16),
 }
