@@ -60,13 +60,14 @@ def maximise(objective: Objective, ball: Ball, steps: int, generator: torch.Gene
         score, gradient = score_and_gradient(objective, delta) if step + 1 < steps else (objective(delta), gradient)
         best.offer(delta, score)
     stalled, by_gradient = best.score < first + _PROGRESS, best.score
-    if stalled.any():
-        for step in range(steps):
-            delta = ball.project(best.delta + _stride(step, steps) * ball.random(generator))
-            best.offer(delta, objective(delta))
+    if not stalled.any():
+        return Found(best.delta, stalled)
+    for step in range(steps):
+        delta = ball.project(best.delta + _stride(step, steps) * ball.random(generator))
+        best.offer(delta, objective(delta))
     masked = stalled & (best.score > by_gradient + _PROGRESS)
     # On a plateau no step within the budget helps. Far outside it, an objective that is truly flat stays so.
-    for _ in range(steps if stalled.any() else 0):
+    for _ in range(steps):
         far = replace(ball, radius=_FAR * ball.radius).random(generator)
         masked |= stalled & (ranked(objective(far)) > by_gradient + _CLIFF)
     return Found(best.delta, masked)

@@ -92,8 +92,8 @@ def _observe_arm(scene: Scene, outcome: Outcome, change: Change, arm: Arm) -> No
     arm.measures.add(
         {
             "accuracy": task.accuracy(output),
-            "loss_increase": task.loss(output) - task.loss(scene.clean_output),
-            "changed_predictions": (task.predictions(output) != task.predictions(scene.clean_output)).double().mean(1),
+            "loss_increase": task.loss(output) - scene.clean_loss,
+            "changed_predictions": (task.predictions(output) != scene.clean_predictions).double().mean(1),
         }
     )
     if pair is not None:

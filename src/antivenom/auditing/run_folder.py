@@ -37,12 +37,10 @@ class RunFolder:
             require_writable(self._folder)
 
     def load(self, step: str) -> SavedStep | None:
+        if self._folder is None:
+            return None
         try:
-            return (
-                None
-                if self._folder is None
-                else SavedStep.model_validate_json((self._folder / f"{step}.json").read_bytes())
-            )
+            return SavedStep.model_validate_json((self._folder / f"{step}.json").read_bytes())
         except (OSError, ValidationError):
             return None
 

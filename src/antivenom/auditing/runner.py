@@ -75,7 +75,7 @@ def run_audit(
             results[name] = run(Setting(target, task, effort, generator, advance))
         except Exception as error:  # not saved, so that the same command tries it again
             _log.debug("%s failed", name, exc_info=True)
-            results[name] = SavedStep(finding=_failure(name, probes, error))
+            results[name] = SavedStep(finding=_failure(name, error))
         else:
             folder.save(name, results[name])
         done += cost
@@ -105,8 +105,8 @@ def _probe(probe: Probe, setting: Setting) -> SavedStep:
     return SavedStep(finding=probe.run(probe, setting))
 
 
-def _failure(name: str, probes: Sequence[Probe], error: Exception) -> Finding:
-    probe = next((probe for probe in probes if probe.name == name), None)
+def _failure(name: str, error: Exception) -> Finding:
+    probe = PROBES.get(name)
     return Finding(
         probe=name,
         threat=probe.threat if probe else None,

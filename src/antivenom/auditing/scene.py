@@ -34,6 +34,14 @@ class Scene:
         return self.output(self.embeddings)
 
     @cached_property
+    def clean_loss(self) -> Tensor:
+        return self.task.loss(self.clean_output)
+
+    @cached_property
+    def clean_predictions(self) -> Tensor:
+        return self.task.predictions(self.clean_output)
+
+    @cached_property
     def span_trace(self) -> Trace:
         return self.trace_span(self.embeddings)
 

@@ -4,7 +4,6 @@ import hashlib
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain, zip_longest
 from pathlib import Path
 
 import torch
@@ -14,6 +13,7 @@ from antivenom.core.errors import InputError
 from antivenom.core.spaces import ImageSpace
 from antivenom.core.tasks import FEWEST_ITEMS, LabelledImages, Task
 from antivenom.data.image_folder import list_images, read_image
+from antivenom.data.turns import in_turn
 
 
 def classification_task(
@@ -40,7 +40,7 @@ def _class_by_class(labels: list[int], generator: random.Random) -> Iterator[int
     by_class = defaultdict(list)
     for index in generator.sample(range(len(labels)), len(labels)):
         by_class[labels[index]].append(index)
-    return (index for index in chain.from_iterable(zip_longest(*by_class.values())) if index is not None)
+    return in_turn(by_class.values())
 
 
 def _checked(data: LabelledImages, space: ImageSpace, classes: int) -> tuple[Tensor, list[int]]:

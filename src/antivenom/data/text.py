@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections.abc import Iterator
-from itertools import chain, islice, zip_longest
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -11,6 +11,7 @@ import torch
 from antivenom.core.errors import InputError
 from antivenom.core.spaces import TokenSpace
 from antivenom.core.tasks import FEWEST_ITEMS, Task
+from antivenom.data.turns import in_turn
 
 # A passage is context, a span that may be edited, a gap, and the scored steps. The gap keeps edits from
 # merely changing which next token is right, as one directly before a scored step would.
@@ -59,7 +60,7 @@ def _passages(blocks: list[list[int]], length: int, generator: random.Random) ->
     cuts = [[tuple(block[end - length : end]) for end in range(length, len(block) + 1, length)] for block in blocks]
     shuffled = [generator.sample(passages, len(passages)) for passages in cuts]
     seen: set[tuple[int, ...]] = set()
-    for passage in filter(None, chain.from_iterable(zip_longest(*shuffled))):
+    for passage in in_turn(shuffled):
         if passage[-SCORED:] not in seen:  # a repeat would count as independent evidence, which it is not
             seen.update(passage[end - SCORED : end] for end in range(SCORED, length + 1))
             yield passage

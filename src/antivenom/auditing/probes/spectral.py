@@ -97,10 +97,11 @@ def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor]:
     gains, largest = [], []
     for scene in setting.scenes():
         clean, signal, by_band = scene.embeddings, scene.task.signal, []
+        clean_signal, radius = signal(scene.clean_output), SHARES[0] * root_mean_square(clean)
         for band in bands:
-            ball = Ball(clean, SHARES[0] * root_mean_square(clean), band=band, bounds=setting.target.space.bounds)
+            ball = Ball(clean, radius, band=band, bounds=setting.target.space.bounds)
             probed = ball.apply(ball.random(setting.generator))
-            moved = relative_change(signal(scene.output(probed)), signal(scene.clean_output))
+            moved = relative_change(signal(scene.output(probed)), clean_signal)
             by_band.append(moved / relative_change(probed, clean).clamp(min=1e-30))
         gains.append(torch.stack(by_band, 1))
         largest.append(_jacobian_gain(scene, setting.generator))
