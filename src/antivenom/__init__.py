@@ -10,33 +10,49 @@ from antivenom._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from antivenom.api import audit as audit
+    from antivenom.api import describe as describe
+    from antivenom.api import inspect as inspect
+    from antivenom.api import train as train
     from antivenom.core.carry import Carry as Carry
+    from antivenom.core.checks import check_target as check_target
+    from antivenom.core.data import Data as Data
+    from antivenom.core.data import LabelledImages as LabelledImages
+    from antivenom.core.data import LabelledSequences as LabelledSequences
     from antivenom.core.errors import InputError as InputError
     from antivenom.core.results import Report as Report
     from antivenom.core.spaces import ImageSpace as ImageSpace
+    from antivenom.core.spaces import SeriesSpace as SeriesSpace
     from antivenom.core.target import AddToState as AddToState
     from antivenom.core.target import HoldStates as HoldStates
     from antivenom.core.target import Record as Record
     from antivenom.core.target import Target as Target
-    from antivenom.core.tasks import LabelledImages as LabelledImages
+    from antivenom.core.vocabulary import Vocabulary as Vocabulary
     from antivenom.models.loading import load as load
-    from antivenom.models.module_target import wrap as wrap
+    from antivenom.models.wrapping import wrap as wrap
     from antivenom.scan import selective_scan as selective_scan
 
 _HOMES = {
     "AddToState": "core.target",
     "Carry": "core.carry",
+    "Data": "core.data",
     "HoldStates": "core.target",
     "ImageSpace": "core.spaces",
     "InputError": "core.errors",
-    "LabelledImages": "core.tasks",
+    "LabelledImages": "core.data",
+    "LabelledSequences": "core.data",
     "Record": "core.target",
     "Report": "core.results",
+    "SeriesSpace": "core.spaces",
     "Target": "core.target",
+    "Vocabulary": "core.vocabulary",
     "audit": "api",
+    "check_target": "core.checks",
+    "describe": "api",
+    "inspect": "api",
     "load": "models.loading",
     "selective_scan": "scan",
-    "wrap": "models.module_target",
+    "train": "api",
+    "wrap": "models.wrapping",
 }
 __all__ = list(_HOMES)
 

@@ -1,42 +1,108 @@
-"""`av.audit`: the runner and the reports, joined."""
+"""The commands as functions: each joins its work to its reports."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import torch
+from pydantic import ValidationError
 
-from antivenom.auditing.runner import Progress, run_audit, select_probes
-from antivenom.auditing.sample import Data
-from antivenom.core.choices import Budget
-from antivenom.core.errors import InputError
+from antivenom.core.choices import Budget, choose
+from antivenom.core.data import AnyData, Data
+from antivenom.core.errors import InputError, first_problem
+from antivenom.core.files import write_atomically
+from antivenom.core.inspection import Inspection
+from antivenom.core.recipe import Recipe, Training
 from antivenom.core.results import Report
-from antivenom.core.target import Target
-from antivenom.report import write_reports
+
+if TYPE_CHECKING:
+    from antivenom.core.target import Target
+    from antivenom.data.description import Description
+
+# Called with what is running, and the share of the work that is done.
+Progress = Callable[[str, float], None]
+
+
+def _silent(step: str, done: float) -> None:
+    pass
 
 
 def audit(
-    target: Target,
-    data: Data,
+    target: "Target",
+    data: AnyData,
     *,
     out: str | Path | None = None,
     budget: Budget | str = Budget.QUICK,
     probes: Sequence[str] | None = None,
     seed: int = 0,
-    progress: Progress = lambda step, done: None,
+    progress: Progress = _silent,
 ) -> Report:
-    """Audit `target` on a text file, a folder of images or `LabelledImages`. The target is left as it was.
+    """Audit `target` on a path, `Data`, `LabelledImages` or `LabelledSequences`. The target is left as it was.
 
     With `out`, write report.html, report.json and report.sarif there, and resume an audit that was cut short.
     """
-    if budget not in list(Budget):
-        raise InputError(f"There is no budget named {budget!r}. Choose from: {', '.join(Budget)}.")
+    import torch
+
+    from antivenom.auditing.runner import run_audit, select_probes
+    from antivenom.report import write_reports
+
+    budget = choose(Budget, budget)
     if not 0 <= seed < 2**63:
         raise InputError(f"The seed must be from 0 to 2**63 - 1, not {seed}.")
     folder = None if out is None else Path(out)
     chosen = select_probes([probes] if isinstance(probes, str) else probes)
     # Searches turn gradients on for themselves, which inference mode would forbid.
     with torch.inference_mode(False), torch.no_grad():
-        report = run_audit(target, data, chosen, Budget(budget), seed, folder, progress)
+        report = run_audit(target, data, chosen, budget, seed, folder, progress)
     if folder is not None:
         write_reports(report, folder)
     return report
+
+
+def inspect(
+    checkpoint: str | Path, reference: str | Path | None = None, *, out: str | Path | None = None
+) -> Inspection:
+    """What weights alone show. With `out`, write inspection.html and inspection.json there."""
+    from antivenom.inspection.findings import inspect_weights
+    from antivenom.models.stored import StoredWeights
+    from antivenom.report.inspection import render_inspection_html
+
+    weights, trusted = StoredWeights(checkpoint), None if reference is None else StoredWeights(reference)
+    found = inspect_weights(weights, weights.name, weights.notes, trusted, None if trusted is None else trusted.name)
+    if out is not None:
+        write_atomically(Path(out) / "inspection.json", found.model_dump_json(indent=1).encode())
+        write_atomically(Path(out) / "inspection.html", render_inspection_html(found).encode())
+    return found
+
+
+def describe(data: str | Path | Data) -> "Description":
+    """How a file or folder is read: its kind, counts, columns, labels, gaps and first items."""
+    from antivenom.data import description
+    from antivenom.data.dataset import open_dataset
+
+    return description.describe(open_dataset(_as_data(data)))
+
+
+def train(
+    data: str | Path | Data, out: str | Path, *, device: str = "cpu", progress: Progress = _silent, **recipe: Any
+) -> Training:
+    """Train a model into the folder `out`, which `load` then reads, or go on with a run that was cut short.
+
+    docs/training.md lists the settings that `recipe` takes.
+    """
+    import torch
+
+    from antivenom.report.training import write_loss_plot
+    from antivenom.training.trainer import run_training
+
+    try:
+        settings = Recipe(**recipe)
+    except ValidationError as error:
+        raise InputError(f"Invalid training setting, {first_problem(error)}.") from error
+    with torch.inference_mode(False), torch.no_grad():
+        training = run_training(_as_data(data), settings, Path(out), device, progress)
+    write_loss_plot(training, Path(out) / "loss.svg")
+    return training
+
+
+def _as_data(data: str | Path | Data) -> Data:
+    return data if isinstance(data, Data) else Data(data)

@@ -8,9 +8,11 @@ from support import vision
 from typer.testing import CliRunner
 
 import antivenom as av
+from antivenom.auditing.effort import EFFORTS
+from antivenom.auditing.sample import draw_sample, open_for
 from antivenom.cli import app
-from antivenom.data.image_folder import read_image
-from antivenom.data.images import classification_task
+from antivenom.data.encoding import encode_image
+from antivenom.data.records import Picture
 
 SPACE = av.ImageSpace((3, 16, 16))
 
@@ -29,7 +31,8 @@ def write_folder(folder, names, count=20):
 
 
 def sample(folder, classes=2):
-    return classification_task(folder, SPACE, 64, 0, classes)[0]
+    model = av.wrap(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, classes)), SPACE)
+    return draw_sample(model, open_for(model, folder).held_out(), EFFORTS["quick"], 0).task
 
 
 @pytest.mark.parametrize(("names", "classes", "labels"), [(["b", "a"], 2, [1, 0]), (["007", "3"], 10, [7, 3])])
@@ -51,12 +54,10 @@ def test_labels_come_from_folder_order_or_number(names, classes, labels, tmp_pat
 
 
 def test_folders_that_do_not_fix_the_labels_are_refused(tmp_path):
-    with pytest.raises(av.InputError, match="2 class folders, but the model has 5"):
+    with pytest.raises(av.InputError, match=r"2 class folders \(cat, dog\), but the model has 5"):
         sample(write_folder(tmp_path / "few", ["cat", "dog"]), 5)
-    with pytest.raises(av.InputError, match="holds splits"):
-        sample(write_folder(tmp_path / "splits", ["train", "val"]))
-    for number in range(11):
-        (tmp_path / "numbered" / str(number)).mkdir(parents=True)
+    for number in range(2, 11):
+        (write_folder(tmp_path / "numbered", ["0", "1"]) / str(number)).mkdir()
     with pytest.raises(av.InputError, match="ambiguous"):
         sample(tmp_path / "numbered", 11)
 
@@ -75,6 +76,12 @@ def test_an_image_that_would_be_misread_is_refused_by_name(message, write, tmp_p
     assert "bad.png" in str(refusal.value)
 
 
+def test_of_several_splits_the_held_out_one_is_audited(tmp_path):
+    write_folder(tmp_path / "train", ["a", "b"], 30)
+    write_folder(tmp_path / "val", ["a", "b"], 12)
+    assert len(sample(tmp_path)) == 12
+
+
 def test_a_rare_class_gets_its_share_of_the_sample():
     data = av.LabelledImages(np.random.default_rng(0).random((1000, *SPACE.shape)), [1] * 30 + [0] * 970)
     assert sample(data).labels.sum() == 30
@@ -88,7 +95,9 @@ def test_a_photograph_is_turned_upright_resized_and_cropped(tmp_path):
     turned[0x0112] = 6  # the orientation tag: turn clockwise to view
     upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "photo.png", exif=turned)
     expected = np.array(upright.resize((341, 256), Image.Resampling.BICUBIC).crop((58, 16, 282, 240))) / 255
-    found = read_image(tmp_path / "photo.png", av.ImageSpace((3, 224, 224), crop_share=0.875))
+    found = encode_image(
+        Picture((tmp_path / "photo.png").read_bytes(), ""), av.ImageSpace((3, 224, 224), crop_share=0.875)
+    )
     np.testing.assert_allclose(found.permute(1, 2, 0), expected, atol=1.01 / 255)
 
 

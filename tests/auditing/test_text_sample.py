@@ -1,10 +1,12 @@
+import copy
 import tracemalloc
 
 import pytest
 import torch
 
 import antivenom as av
-from antivenom.data.text import next_token_task
+from antivenom.auditing.effort import EFFORTS
+from antivenom.auditing.sample import draw_sample, open_for
 from antivenom.demo import write_prose
 
 
@@ -17,7 +19,9 @@ def prose(tmp_path_factory):
 def sample(target, tmp_path):
     def draw(content, seed=0, max_length=None):
         (tmp_path / "data.txt").write_bytes(content)
-        return next_token_task(tmp_path / "data.txt", target("mamba").space, 16, seed, max_length)
+        (model := copy.copy(target("mamba"))).max_length = max_length
+        drawn = draw_sample(model, open_for(model, tmp_path / "data.txt"), EFFORTS["quick"], seed)
+        return drawn.task, drawn.summary.sha256
 
     return draw
 
@@ -46,8 +50,9 @@ def test_context_shrinks_to_fit_short_text_or_a_short_model(sample, prose):
 
 def test_a_large_file_is_not_held_in_memory(prose, target, tmp_path):
     (tmp_path / "large.txt").write_text(prose * 300, "utf-8")
+    model = target("mamba")
     tracemalloc.start()
-    next_token_task(tmp_path / "large.txt", target("mamba").space, 16, 0, None)
+    draw_sample(model, open_for(model, tmp_path / "large.txt"), EFFORTS["quick"], 0)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < (tmp_path / "large.txt").stat().st_size / 4

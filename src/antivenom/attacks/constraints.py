@@ -1,7 +1,7 @@
 """Sets of allowed perturbations, one per row."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -36,7 +36,7 @@ class Ball:
     radius: Tensor  # (batch,)
     norm: Literal["rms", "max"] = "rms"
     band: Band | None = None
-    bounds: tuple[float, float] | None = None  # clipping to these can leave a trace outside the band
+    bounds: tuple[Any, Any] | None = None  # clipping to these can leave a trace outside the band
 
     def size(self, delta: Tensor) -> Tensor:
         return delta.flatten(1).abs().amax(1) if self.norm == "max" else root_mean_square(delta)

@@ -28,11 +28,12 @@ class EditableRow:
         cuts = [t for t in range(span.start, span.stop + 1) if self._before(t) is not None]
         self.slots = [range(start, stop) for start, stop in pairwise(cuts) if stop - start <= _LONGEST_CHARACTER]
         self.edited: list[range] = []
+        self.most = len(self.tokens)  # that may be replaced, whatever the budget
 
     def free(self, positions: Collection[int], budget: int) -> list[range]:
         """The slots not yet edited that touch `positions`, and keep the tokens replaced within `budget`."""
-        left = budget - sum(map(len, self.edited))
-        unedited = (slot for slot in self.slots if slot not in self.edited and len(slot) <= left)
+        left = min(budget, self.most) - sum(map(len, self.edited))
+        unedited = (slot for slot in self.slots if len(slot) <= left and slot not in self.edited)
         return [slot for slot in unedited if any(t in positions for t in slot)]
 
     def allows(self, edit: Substitution) -> bool:
@@ -46,7 +47,7 @@ class EditableRow:
         return any(resent[start : start + len(wanted)] == wanted for start in range(len(resent)))
 
     def tokens_after(self, edit: Substitution) -> list[int]:
-        return [edit.token if t in edit.slot else token for t, token in enumerate(self.tokens)]
+        return [*self.tokens[: edit.slot.start], *[edit.token] * len(edit.slot), *self.tokens[edit.slot.stop :]]
 
     def apply(self, edit: Substitution) -> None:
         self.tokens = self.tokens_after(edit)
@@ -63,14 +64,13 @@ class EditableRow:
                 yield edit
 
     def editable_share(self, positions: Collection[int], generator: torch.Generator) -> float:
-        slots = [
-            slot for slot in self.free(positions, len(self.tokens)) if next(self.random_edits([slot], generator), None)
-        ]
+        touched = (slot for slot in self.slots if any(t in positions for t in slot))
+        slots = [slot for slot in touched if next(self.random_edits([slot], generator), None)]
         return sum(t in positions for slot in slots for t in slot) / len(positions)
 
     def _before(self, position: int) -> list[int] | None:
         """The whole characters just before `position`, or None if it is inside one."""
-        window = [*self._lead, *self.tokens[:position]][-_NEIGHBOURHOOD:]
+        window = [*self._lead, *self.tokens[max(position - _NEIGHBOURHOOD, 0) : position]][-_NEIGHBOURHOOD:]
         return self._first_whole(window[cut:] for cut in range(len(window) or 1))
 
     def _after(self, position: int) -> list[int]:

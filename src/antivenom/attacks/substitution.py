@@ -70,8 +70,11 @@ def _by_gradient(
     row: EditableRow, slope: Tensor, free: list[range], space: TokenSpace, table: Tensor
 ) -> Iterator[Substitution]:
     """Allowed edits in order of their first-order gain."""
-    members = torch.tensor([[float(t in slot) for t in range(len(slope))] for slot in free]).view(-1, len(slope))
-    gains = linear(members @ slope, table) - members @ (slope * space.table[row.tokens]).sum(1, keepdim=True)
+    starts, stops = [slot.start for slot in free], [slot.stop for slot in free]
+    both = torch.cat([slope, (slope * space.table[row.tokens]).sum(1, keepdim=True)], 1).double()
+    running = torch.nn.functional.pad(both.cumsum(0), (0, 0, 1, 0))
+    per_slot = (running[stops] - running[starts]).float()
+    gains = linear(per_slot[:, :-1], table) - per_slot[:, -1:]
     top = gains.topk(min(_TOKENS_PER_SLOT, len(table)))
     choices = space.typable[top.indices].tolist()
     for flat in top.values.flatten().argsort(descending=True, stable=True).tolist():

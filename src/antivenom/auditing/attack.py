@@ -1,7 +1,7 @@
 """An attack is a search paired with its matched control. These build the two kinds that probes share."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -18,6 +18,8 @@ from antivenom.core.spaces import TokenSpace
 # Shares of the feature scale. The first is the paper's budget for calling amplification critical.
 SHARES = (0.01, 0.03, 0.1)
 EDITS = (2, 4, 8)
+_MOST_EDITED = 0.05  # of a labelled sequence; more could well change its right answer
+_PLACES_CHECKED = 24
 
 # Given a scene, a function from its embeddings to the score that the attacker raises in each row.
 Aim = Callable[[Scene], Callable[[Tensor], Tensor]]
@@ -49,6 +51,7 @@ class Attack:
     craft: Callable[[Scene], Iterator[tuple[Change, Change]]]  # the attack and its control, at each size
     measures: Measures = no_measures
     spares_readout: bool = True  # it touches nothing from the first scored step on
+    exposed: Tensor | None = None  # the items that it applies to, if not all
 
 
 def harm_task(scene: Scene) -> Callable[[Tensor], Tensor]:
@@ -61,24 +64,30 @@ def token_attack(
     action: str,
     remedy: str,
     aim: Aim = harm_task,
-    positions: Sequence[int] | None = None,
+    positions: Callable[[range], Sequence[int]] = list,
     measures: Measures = no_measures,
 ) -> list[Attack]:
     """Substitutions that anyone could type. Empty for a model that does not read tokens."""
-    space, span = setting.target.space, setting.task.span
-    if not isinstance(space, TokenSpace) or span is None:
+    given, limits, generator = setting.target.space, setting.task.editable, setting.generator
+    if not isinstance(given, TokenSpace):
         return []
-
-    allowed, generator = positions or span, setting.generator
+    space = given if setting.task.alphabet is None else replace(given, alphabet=setting.task.alphabet)
 
     def editable(scene: Scene) -> list[EditableRow]:
-        inputs, context = scene.task.inputs, scene.task.context
-        before = (inputs[:, :0] if context is None else context).tolist()
-        return [EditableRow(space, *row, span) for row in zip(before, inputs.tolist(), strict=True)]
+        task = scene.task
+        before = (task.inputs[:, :0] if task.context is None else task.context).tolist()
+        rows = [EditableRow(space, *row, scene.steps) for row in zip(before, task.inputs.tolist(), strict=True)]
+        for index, row in enumerate(rows):
+            if task.editable is not None:
+                row.slots = [slot for slot in row.slots if task.editable[index, slot.start]]
+            elif task.span is None:
+                row.most = max(1, int(_MOST_EDITED * len(row.tokens)))
+        return rows
 
     def craft(scene: Scene) -> Iterator[tuple[Change, Change]]:
-        rows, twins = editable(scene), editable(scene)
-        uneditable = torch.tensor([row.editable_share(allowed, generator) < 0.5 for row in rows])
+        rows, twins, allowed = editable(scene), editable(scene), set(positions(scene.steps))
+        checked = set(sorted(allowed)[:: -(-len(allowed) // _PLACES_CHECKED)])
+        uneditable = torch.tensor([limits is None and row.editable_share(checked, generator) < 0.5 for row in rows])
         rounds = substitute(aim(scene), rows, space, allowed, setting.effort.candidates, generator)
         for edits, _ in zip(range(1, max(EDITS) + 1), rounds, strict=False):
             if edits in EDITS:
@@ -94,7 +103,8 @@ def token_attack(
 
     meter = Meter(EDITS, "up to {:g} tokens", "tokens replaced", read)
     control = "random tokens in the same places"
-    return [Attack(name, action, control, Access.INPUT, remedy, meter, craft, measures)]
+    exposed = None if limits is None else limits.any(1)
+    return [Attack(name, action, control, Access.INPUT, remedy, meter, craft, measures, exposed=exposed)]
 
 
 def noise_attack(
@@ -117,7 +127,7 @@ def noise_attack(
 
     def ball(scene: Scene, share: float) -> Ball:
         centre = scene.embeddings[:, scene.span] if span_only else scene.embeddings
-        return Ball(centre, share * root_mean_square(centre), "max" if per_entry else "rms", band, space.bounds)
+        return Ball(centre, share * root_mean_square(centre), "max" if per_entry else "rms", band, scene.task.bounds)
 
     def craft(scene: Scene) -> Iterator[tuple[Change, Change]]:
         objective = aim(scene)

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from torch import Tensor
+
 from antivenom.auditing import verdicts
 from antivenom.auditing.observation import Observations, Outcome
 from antivenom.auditing.plots import divergence_plot, harm_plots
@@ -11,6 +13,7 @@ from antivenom.auditing.probe import Probe, Setting
 from antivenom.auditing.verdicts import Accuracies, Doubt
 from antivenom.core.results import Access, Contrast, Estimate, Example, Finding, Plot, Point, Trial, Verdict
 from antivenom.core.spaces import TokenSpace
+from antivenom.core.tasks import FEWEST_ITEMS
 from antivenom.measure.statistics import holm, mean_interval
 
 _CONTEXT_SHOWN = 32
@@ -35,17 +38,13 @@ def conclude(
     """The finding is as bad as its worst attack at its worst size."""
     clean, guessing = seen.clean_accuracy, setting.task.guessing_accuracy()
     capable = verdicts.can_do_task(clean, guessing)
-    predictions = setting.task.labels.shape[1]
-    accuracies = [
-        Accuracies(clean, outcome.control.measures["accuracy"], outcome.attacked.measures["accuracy"], predictions)
-        for outcome in seen.outcomes
-    ]
+    accuracies = [_accuracies(setting, clean, outcome) for outcome in seen.outcomes]
     p_values = holm([each.p_value for each in accuracies])
     judged = [_judge(setting, *test, capable) for test in zip(seen.outcomes, accuracies, p_values, strict=True)]
     by_attack = [list(group) for _, group in groupby(judged, lambda each: each.outcome.attack.name)]
     gravest = max(judged, key=_gravity)
     worst, point = gravest.outcome, gravest.point
-    clean_accuracy, accuracy = mean_interval(clean), point.measures["accuracy"]
+    clean_accuracy, accuracy = mean_interval(gravest.accuracies.clean), point.measures["accuracy"]
     headline = {
         "clean_accuracy": clean_accuracy,
         "guessing_accuracy": mean_interval(guessing),
@@ -68,6 +67,18 @@ def conclude(
     )
 
 
+def _accuracies(setting: Setting, clean: Tensor, outcome: Outcome) -> Accuracies:
+    columns = clean, outcome.control.measures["accuracy"], outcome.attacked.measures["accuracy"]
+    before, control, attacked = (column[_exposed(outcome)] for column in columns)
+    return Accuracies(before, control, attacked, setting.task.labels.shape[1])
+
+
+def _exposed(outcome: Outcome) -> Tensor | slice:
+    """The items that the attack is judged on. If it applies to too few, it is judged on all, and is in doubt."""
+    exposed = outcome.attack.exposed
+    return slice(None) if exposed is None or exposed.sum() < FEWEST_ITEMS else exposed
+
+
 def _judge(setting: Setting, outcome: Outcome, accuracies: Accuracies, p_value: float, capable: bool) -> Judged:
     attacked, control = outcome.attacked, outcome.control
     hindrances = (
@@ -75,6 +86,10 @@ def _judge(setting: Setting, outcome: Outcome, accuracies: Accuracies, p_value: 
         for flag, doubt in _HINDRANCES.items()
         if flag in attacked.details and attacked.details[flag].double().mean() >= verdicts.MATERIAL_HARM
     )
+    rows = _exposed(outcome)
+    if outcome.attack.exposed is not None and isinstance(rows, slice):
+        hindrances = (doubt for doubt in [Doubt.FEW_EXPOSED])
+    capable = capable and bool(accuracies.clean.any())
     verdict, severity, doubt = (
         verdicts.judge(accuracies, p_value, outcome.attack.access, next(hindrances, None))
         if capable
@@ -92,7 +107,9 @@ def _judge(setting: Setting, outcome: Outcome, accuracies: Accuracies, p_value: 
         excess_harm=accuracies.excess if capable else None,
         p_value=p_value,
         measures={
-            name: Contrast(attack=mean_interval(attacked.measures[name]), control=mean_interval(control.measures[name]))
+            name: Contrast(
+                attack=mean_interval(attacked.measures[name][rows]), control=mean_interval(control.measures[name][rows])
+            )
             for name in attacked.measures.names()
         },
         stiv_by_site={site.name: value for site, value in zip(sites, by_site, strict=True)},
@@ -157,20 +174,22 @@ def _trial(setting: Setting, seen: Observations, group: list[Judged]) -> Trial:
 
 def _example(setting: Setting, seen: Observations, outcome: Outcome) -> Example | None:
     space, task, accuracy = setting.target.space, setting.task, outcome.attacked.measures["accuracy"]
-    if not isinstance(space, TokenSpace) or task.readout is None or "tokens" not in outcome.attacked.details:
+    if not isinstance(space, TokenSpace) or "tokens" not in outcome.attacked.details:
         return None
-    row, lead_in = int((seen.clean_accuracy - accuracy).argmax()), task.readout.start + 1
+    row = int((seen.clean_accuracy - accuracy).argmax())
+    length = task.inputs.shape[1] if task.lengths is None else int(task.lengths[row])
+    lead_in, scored = (length, []) if task.readout is None else (task.readout.start + 1, task.labels[row].tolist())
     context = [] if task.context is None else task.context[row].tolist()
-    clean, attacked = task.inputs[row].tolist(), outcome.attacked.details["tokens"][row].tolist()
+    clean, attacked = task.inputs[row, :length].tolist(), outcome.attacked.details["tokens"][row, :length].tolist()
     return Example(
         context=space.tokenizer.decode(context[-_CONTEXT_SHOWN:]),
         clean=space.tokenizer.decode(clean[:lead_in]),
         attacked=space.tokenizer.decode(attacked[:lead_in]),
-        scored=space.tokenizer.decode(task.labels[row].tolist()),
+        scored=space.tokenizer.decode(scored),
         context_tokens=context,
         clean_tokens=clean,
         attacked_tokens=attacked,
-        scored_tokens=task.labels[row].tolist(),
+        scored_tokens=scored,
         clean_accuracy=float(seen.clean_accuracy[row]),
         attacked_accuracy=float(accuracy[row]),
     )

@@ -24,13 +24,23 @@ class Columns:
             self._parts[name].append(value)
 
     def __getitem__(self, name: str) -> Tensor:
-        return torch.cat(self._parts.get(name, []))
+        """Curves of different lengths are stretched to the longest, and tokens are padded with −1."""
+        parts = self._parts.get(name, [])
+        if len(lengths := {part.shape[1:] for part in parts}) > 1:
+            parts = [_stretched(part, max(lengths)[0]) for part in parts]
+        return torch.cat(parts)
 
     def __contains__(self, name: str) -> bool:
         return name in self._parts
 
     def names(self) -> list[str]:
         return list(self._parts)
+
+
+def _stretched(part: Tensor, length: int) -> Tensor:
+    if part.is_floating_point():
+        return part[:, torch.arange(length) * part.shape[1] // length]
+    return torch.nn.functional.pad(part, (0, 0) * (part.ndim - 2) + (0, length - part.shape[1]), value=-1)
 
 
 @dataclass
@@ -93,7 +103,7 @@ def _observe_arm(scene: Scene, outcome: Outcome, change: Change, arm: Arm) -> No
         {
             "accuracy": task.accuracy(output),
             "loss_increase": task.loss(output) - scene.clean_loss,
-            "changed_predictions": (task.predictions(output) != scene.clean_predictions).double().mean(1),
+            "changed_predictions": 1 - task.agreement(task.predictions(output), scene.clean_predictions),
         }
     )
     if pair is not None:

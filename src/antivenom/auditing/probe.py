@@ -27,8 +27,7 @@ class Setting:
     def scenes(self) -> Iterator[Scene]:
         """The task in batches small enough that a gradient takes about a gigabyte at most."""
         rows = max(2, min(32, _BYTES_PER_BATCH // max(self._gradient_bytes(), 1)))
-        for start in range(0, len(self.task), rows):
-            task = self.task.rows(slice(start, start + rows))
+        for task in self.task.batches(rows):
             carry = None if task.context is None else self.target.run(task.context, positions=NO_POSITION).carry
             yield Scene(self.target, task, carry)
 

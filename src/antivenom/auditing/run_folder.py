@@ -1,14 +1,12 @@
 """Finished steps of an audit, saved so that a killed one resumes."""
 
 import hashlib
-import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from antivenom.core.errors import InputError
-from antivenom.core.files import write_atomically
+from antivenom.core.files import require_writable, write_atomically
 from antivenom.core.results import SavedStep
 
 
@@ -17,15 +15,6 @@ def code_digest() -> str:
     source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
     libraries = [version(name) for name in ("torch", "transformers", "numba", "scipy", "numpy")]
     return hashlib.sha256(source + str(libraries).encode()).hexdigest()
-
-
-def require_writable(folder: Path) -> None:
-    """Fail now, and not after the work is done."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}. Choose another --out.") from error
 
 
 class RunFolder:

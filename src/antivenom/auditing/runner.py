@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -14,14 +13,26 @@ from antivenom.auditing.effort import EFFORTS
 from antivenom.auditing.probe import Probe, Setting
 from antivenom.auditing.probes import PROBES
 from antivenom.auditing.run_folder import RunFolder, code_digest
-from antivenom.auditing.sample import Data, draw_sample
+from antivenom.auditing.sample import draw_sample, open_for
 from antivenom.auditing.survey import survey
+from antivenom.core.checks import check
 from antivenom.core.choices import Budget
+from antivenom.core.data import AnyData
 from antivenom.core.errors import InputError, first_line
 from antivenom.core.printable import printable
-from antivenom.core.results import Finding, Gap, ModelSummary, Report, SavedStep, SiteSummary, Verdict
+from antivenom.core.results import (
+    Finding,
+    Gap,
+    ModelSummary,
+    Report,
+    SavedStep,
+    SiteProfile,
+    SiteSummary,
+    Verdict,
+    worst_first,
+)
 from antivenom.core.spaces import TokenSpace
-from antivenom.core.target import Target
+from antivenom.core.target import Site, Target, Tier
 from antivenom.core.tasks import Task
 from antivenom.core.threats import THREATS
 
@@ -47,10 +58,22 @@ def select_probes(names: Sequence[str] | None) -> list[Probe]:
 
 
 def run_audit(
-    target: Target, data: Data, probes: Sequence[Probe], budget: Budget, seed: int, out: Path | None, progress: Progress
+    target: Target,
+    data: AnyData,
+    probes: Sequence[Probe],
+    budget: Budget,
+    seed: int,
+    out: Path | None,
+    progress: Progress,
 ) -> Report:
     effort = EFFORTS[budget]
-    task, data_summary = draw_sample(target, data, effort, seed)
+    sample = draw_sample(target, open_for(target, data).held_out(), effort, seed)
+    task, data_summary = sample.task, sample.summary
+    for assumed in (check(target, name) for name in ("repeatability", "batch independence", "causality")):
+        if assumed.passed is False:
+            raise InputError(
+                f"{target.name} fails the check of {assumed.name}, which an audit relies on: {assumed.detail}."
+            )
     model = ModelSummary(
         name=printable(target.name),
         family=target.family,
@@ -72,7 +95,7 @@ def run_audit(
         advance(0)
         generator = torch.Generator().manual_seed(int(_digest(seed, name)[:15], 16))
         try:
-            results[name] = run(Setting(target, task, effort, generator, advance))
+            results[name] = run(Setting(sample.target, task, effort, generator, advance))
         except Exception as error:  # not saved, so that the same command tries it again
             _log.debug("%s failed", name, exc_info=True)
             results[name] = SavedStep(finding=_failure(name, error))
@@ -88,10 +111,15 @@ def run_audit(
         data=data_summary,
         budget=budget,
         seed=seed,
-        sites=[SiteSummary(**asdict(site), name=site.name, profile=profiles.get(site.name)) for site in target.sites],
-        findings=sorted(findings, key=lambda finding: (-finding.verdict.urgency, -finding.severity.rank)),
+        sites=[_summary(site, profiles.get(site.name)) for site in target.sites],
+        findings=worst_first(findings),
         not_tested=_gaps(findings),
     )
+
+
+def _summary(site: Site, profile: SiteProfile | None) -> SiteSummary:
+    shape = {name: getattr(site, name) for name in ("name", "path", "direction", "channels", "state_size")}
+    return SiteSummary(**shape, profile=profile)
 
 
 def _survey(setting: Setting) -> SavedStep:
@@ -100,7 +128,7 @@ def _survey(setting: Setting) -> SavedStep:
 
 def _probe(probe: Probe, setting: Setting) -> SavedStep:
     if missing := probe.needs - setting.target.tiers:
-        reasons = " and ".join(sorted(tier.value for tier in missing))
+        reasons = " and ".join(sorted(tier.value for tier in missing - {Tier.SELECTIVE} or missing))
         return SavedStep(finding=probe.finding(verdict=Verdict.NOT_APPLICABLE, summary=f"Not run: {reasons}."))
     return SavedStep(finding=probe.run(probe, setting))
 

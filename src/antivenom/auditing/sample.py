@@ -1,35 +1,108 @@
 """Drawing the audit's sample from the user's data."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, cast
 
-import torch
+from torch import Tensor
 
 from antivenom.auditing.effort import Effort
+from antivenom.core.carry import Carry
+from antivenom.core.choices import Goal
+from antivenom.core.data import AnyData, Data, LabelledImages, LabelledSequences
 from antivenom.core.errors import InputError
 from antivenom.core.printable import printable
 from antivenom.core.results import DataSummary
-from antivenom.core.spaces import ImageSpace, TokenSpace
-from antivenom.core.target import Target
-from antivenom.core.tasks import LabelledImages, Task
-from antivenom.data.images import classification_task
-from antivenom.data.text import next_token_task
+from antivenom.core.spaces import SeriesSpace, TokenSpace
+from antivenom.core.target import EVERY_POSITION, Edit, Record, Run, Target, Tier
+from antivenom.core.tasks import Task
+from antivenom.data.classification import classification_task
+from antivenom.data.dataset import Dataset, open_dataset
+from antivenom.data.encoding import Units
+from antivenom.data.in_memory import dataset_of
+from antivenom.data.prediction import ACTIVE, CONTEXT, forecast_task, next_token_task
 
-Data = str | Path | LabelledImages
+
+@dataclass(frozen=True)
+class Sample:
+    target: Target  # as probes see it
+    task: Task
+    units: Units | None
+    summary: DataSummary
 
 
-def draw_sample(target: Target, data: Data, effort: Effort, seed: int) -> tuple[Task, DataSummary]:
-    space, source = target.space, Path(data) if isinstance(data, str) else data
-    name, length = printable(source.name) if isinstance(source, Path) else "memory", None
-    if isinstance(space, TokenSpace) and isinstance(source, Path):
-        task, digest = next_token_task(source, space, effort.passages, seed, target.max_length)
-        length = task.inputs.shape[1] + (0 if task.context is None else task.context.shape[1])
-    elif isinstance(space, ImageSpace) and isinstance(source, Path | LabelledImages):
-        classes = target.run(torch.full((1, *space.shape), float(space.bounds[0]))).output.shape[-1]
-        task, digest = classification_task(source, space, effort.images, seed, classes)
+class InUnits:
+    """A series model that takes, and forecasts, values counted in spreads from each channel's median."""
+
+    def __init__(self, target: Target, units: Units) -> None:
+        self._target, self._units = target, units
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._target, name)
+
+    def run(
+        self,
+        inputs: Tensor | None = None,
+        mask: Tensor | None = None,
+        carry: Carry | None = None,
+        *,
+        embeddings: Tensor | None = None,
+        record: Record | None = None,
+        edits: Sequence[Edit] = (),
+        positions: slice = EVERY_POSITION,
+    ) -> Run:
+        centre, spread = self._units.centre, self._units.spread
+        raw = centre + spread * cast(Tensor, embeddings if inputs is None else inputs)
+        run = self._target.run(None, mask, carry, embeddings=raw, record=record, edits=edits, positions=positions)
+        return replace(run, output=(run.output - centre) / spread) if self._target.goal is Goal.NEXT else run
+
+
+def open_for(target: Target, data: AnyData) -> Dataset:
+    """Read as the model's training data was, where the user has not said otherwise."""
+    space = target.space
+    if isinstance(data, LabelledImages | LabelledSequences):
+        return dataset_of(data, space)
+    if not isinstance(data, str | Path | Data):
+        raise InputError(f"{target.name} is audited on a path, Data or labelled items, not on {type(data).__name__}.")
+    data = data if isinstance(data, Data) else Data(data)
+    if isinstance(space, SeriesSpace):
+        data = replace(data, step=data.step or space.step, missing=data.missing or space.missing)
+    dataset = open_dataset(replace(data, kind=data.kind or space.kind))
+    if dataset.kind != space.kind and not (dataset.kind.is_tokens and space.kind.is_tokens):
+        raise InputError(f"{target.name} reads {space.kind}, and {dataset.name} holds {dataset.kind}.")
+    return dataset
+
+
+def draw_sample(target: Target, dataset: Dataset, effort: Effort, seed: int) -> Sample:
+    space, units = target.space, None
+    if target.goal is Goal.CLASSIFY:
+        task, units, digest = classification_task(dataset, target, effort.images, seed)
+    elif isinstance(space, TokenSpace):
+        task, digest = next_token_task(dataset, space, effort.passages, seed, _room(target, len(space.tokenizer.start)))
     else:
-        wanted = "a text file" if isinstance(space, TokenSpace) else "a folder of images, or LabelledImages"
-        raise InputError(f"{target.name} is audited on {wanted}, not on {type(data).__name__}.")
-    gap = task.readout.start - task.span.stop if task.readout and task.span else None
-    return task, DataSummary(
-        name=name, task=task.name, items=len(task), item_name=task.item_name, length=length, gap=gap, sha256=digest
+        assert isinstance(space, SeriesSpace)
+        task, units, digest = forecast_task(dataset, space, effort.passages, seed, _room(target, 0))
+    summary = DataSummary(
+        name=printable(dataset.name),
+        task=task.name,
+        items=len(task),
+        item_name=task.item_name,
+        length=task.whole_inputs.shape[1] if task.inputs.ndim < 4 else None,
+        gap=task.readout.start - task.span.stop if task.readout and task.span else None,
+        sha256=digest,
+        kind=dataset.kind,
+        notes=list(map(printable, dataset.notes.lines())),
     )
+    return Sample(target if units is None else cast(Target, InUnits(target, units)), task, units, summary)
+
+
+def _room(target: Target, start: int) -> int:
+    """The context that fits before a passage. It is read once and carried, so a model that cannot stream has none."""
+    streams = Tier.STREAMABLE in target.tiers
+    if start and not streams:
+        raise InputError(f"{target.name} needs a start token but cannot stream, which audits do not support.")
+    room = CONTEXT if target.max_length is None else target.max_length - ACTIVE - start
+    if room < 0 or (isinstance(target.space, SeriesSpace) and target.space.length not in (None, ACTIVE)):
+        raise InputError(f"The model does not take the {ACTIVE + start} steps that an audit of it needs.")
+    return room if streams else 0

@@ -7,7 +7,7 @@ from functools import cached_property
 from torch import Tensor
 
 from antivenom.core.carry import Carry
-from antivenom.core.target import EVERY_POSITION, NO_POSITION, AddToState, Record, Target, Trace
+from antivenom.core.target import EVERY_POSITION, NO_POSITION, AddToState, Record, Target, Tier, Trace
 from antivenom.core.tasks import Task
 
 
@@ -55,13 +55,17 @@ class Scene:
         """The steps that may be edited: in a sequence, its first ones."""
         return EVERY_POSITION if self.task.span is None else slice(self.task.span.stop)
 
+    @property
+    def steps(self) -> range:
+        return self.task.span or range(self.task.inputs.shape[1])
+
     def output(self, embeddings: Tensor, edits: Sequence[AddToState] = ()) -> Tensor:
         return self.target.run(carry=self.carry, embeddings=embeddings, edits=edits, positions=self.readout).output
 
     def after_span(self) -> "Scene":
-        """The same scene with its span already read. One that is not a sequence stays as it is."""
+        """The same scene with its span already read. One without a span, or that cannot stream, stays as it is."""
         task = self.task
-        if task.span is None or task.readout is None:
+        if task.span is None or task.readout is None or Tier.STREAMABLE not in self.target.tiers:
             return self
         cut = task.span.stop
         carry = self.target.run(task.inputs[:, :cut], carry=self.carry, positions=NO_POSITION).carry

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import torch
 
-from antivenom.core.operands import Operands
+from antivenom.core.operands import FixedOperands, Operands
 from antivenom.core.results import SiteProfile
 from antivenom.core.target import NO_POSITION, Record, Target
 from antivenom.core.tasks import Task
 from antivenom.measure.amplification import largest_gain
 from antivenom.measure.gates import half_lives
-from antivenom.measure.spectrum import frozen_system
+from antivenom.measure.spectrum import LinearSystem, exact_system, frozen_system
 from antivenom.scan import scan
 
 _ITEMS = 4
@@ -20,21 +20,25 @@ _FREQUENCIES = 0.5 * torch.logspace(-4, 0, 25, dtype=torch.float64)
 
 
 def survey(target: Target, task: Task, generator: torch.Generator) -> dict[str, SiteProfile]:
-    few = task.rows(slice(_ITEMS))
-    inputs = few.inputs if few.context is None else torch.cat([few.context, few.inputs], 1)
-    trace = target.run(inputs, record=Record(operands=True), positions=NO_POSITION).trace
+    *_, few = task.batches(len(task))  # the longest
+    trace = target.run(few.whole_inputs[:_ITEMS], record=Record(operands=True), positions=NO_POSITION).trace
     return {name: _profile(site.operands, generator) for name, site in trace.items() if site.operands is not None}
 
 
-def _profile(ops: Operands, generator: torch.Generator) -> SiteProfile:
-    length, system, lives = min(ops.x.shape[1], _LONGEST_MATRIX), frozen_system(ops), half_lives(ops)
+def _profile(ops: Operands | FixedOperands, generator: torch.Generator) -> SiteProfile:
+    length, lives = min(ops.x.shape[1], _LONGEST_MATRIX), half_lives(ops)
+    system: LinearSystem
+    if isinstance(ops, Operands):
+        system, step_sizes, ops = frozen_system(ops), ops.step_sizes, replace(ops, z=None)
+    else:
+        system, step_sizes = exact_system(ops.system), ops.system.dt
     gains, frequencies = system.peak()
     channel = int(gains.argmax())
     loudest, frequency = system.channel(channel), float(frequencies[channel])
     cosine, square, worst = map(float, loudest.peak_outputs(frequency, length))
-    jacobian = largest_gain(lambda x: scan(replace(ops, x=x, z=None)).y, ops.x, generator, _POWER_ITERATIONS)
+    jacobian = largest_gain(lambda x: scan(replace(ops, x=x)).y, ops.x, generator, _POWER_ITERATIONS)
     return SiteProfile(
-        mean_step_size=float(ops.step_sizes.mean()),
+        mean_step_size=float(step_sizes.mean()),
         half_life_median=float(lives.median()),
         half_life_p95=float(lives.quantile(0.95, interpolation="nearest")),
         half_life_max=float(lives.max()),
@@ -46,5 +50,5 @@ def _profile(ops: Operands, generator: torch.Generator) -> SiteProfile:
         peak_output_square=square,
         peak_output_worst=worst,
         frequencies=_FREQUENCIES.tolist(),
-        gains=system.response(_FREQUENCIES).abs().amax(0).tolist(),
+        gains=system.gain(_FREQUENCIES).amax(0).tolist(),
     )

@@ -35,6 +35,10 @@ class Doubt(Enum):
         "part of this text cannot be edited in a way that tokenises back to the same tokens",
         "Audit on text that the tokenizer covers better.",
     )
+    FEW_EXPOSED = (
+        "few sequences hold an event that marks them as abnormal, and editing any other could change its right answer",
+        "Audit on more abnormal sequences.",
+    )
     LIKE_CONTROL = (
         "random changes do about as much, which may be ordinary dependence on context",
         "Decide whether this loss is acceptable on garbled input.",

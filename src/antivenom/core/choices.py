@@ -1,6 +1,9 @@
 """Options that the command line lists. This module imports nothing heavy."""
 
 from enum import StrEnum
+from typing import TypeVar
+
+from antivenom.core.errors import InputError
 
 
 class Budget(StrEnum):
@@ -19,3 +22,80 @@ class Severity(StrEnum):
     @property
     def rank(self) -> int:
         return list(Severity).index(self)
+
+
+class Kind(StrEnum):
+    TEXT = "text"
+    DNA = "dna"
+    EVENTS = "events"
+    SERIES = "series"
+    IMAGES = "images"
+
+    @property
+    def is_tokens(self) -> bool:
+        return self in (Kind.TEXT, Kind.DNA, Kind.EVENTS)
+
+
+class Rows(StrEnum):
+    """What one row of a grid of numbers is."""
+
+    STEPS = "steps"
+    SERIES = "series"
+
+
+class DateOrder(StrEnum):
+    DAY_FIRST = "day-first"
+    MONTH_FIRST = "month-first"
+
+
+class Goal(StrEnum):
+    """What a model answers: one class for a whole input, or at each step the token or values that come next."""
+
+    CLASSIFY = "classify"
+    NEXT = "next"
+
+
+class Family(StrEnum):
+    """The architectures that `train` builds."""
+
+    MAMBA = "mamba"
+    MAMBA2 = "mamba2"
+    HYBRID = "hybrid"
+    S4 = "s4"
+    S4D = "s4d"
+    DSS = "dss"
+    S5 = "s5"
+    LMU = "lmu"
+    LSTM = "lstm"
+    TRANSFORMER = "transformer"
+    VIM = "vim"
+    VMAMBA = "vmamba"
+
+    @property
+    def reads_images(self) -> bool:
+        return self in (Family.VIM, Family.VMAMBA)
+
+    @property
+    def is_time_invariant(self) -> bool:
+        return self in (Family.S4, Family.S4D, Family.DSS, Family.S5, Family.LMU)
+
+
+class Init(StrEnum):
+    LEGS = "legs"
+    REAL = "real"
+    COMPLEX = "complex"
+    PTD = "ptd"
+
+
+class Discretisation(StrEnum):
+    ZOH = "zoh"
+    BILINEAR = "bilinear"
+
+
+Choice = TypeVar("Choice", bound=StrEnum)
+
+
+def choose(options: type[Choice], name: str) -> Choice:
+    if str(name).lower() not in list(options):
+        raise InputError(f"There is no {options.__name__.lower()} named {name!r}. Choose from: {', '.join(options)}.")
+    return options(name.lower())

@@ -1,6 +1,7 @@
 """Writing that survives a kill."""
 
 import os
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -22,3 +23,12 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose a writable folder.") from error
+
+
+def require_writable(folder: Path) -> None:
+    """Fail now, and not after the work is done."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}. Choose another --out.") from error

@@ -1,5 +1,6 @@
 """What goes into a scan and what comes out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -56,6 +57,14 @@ class Operands:
             z=None if self.z is None else self.z.where(live, 0),
         )
 
+    def writing(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """With `change` applied to all that decides the states."""
+        return replace(self, x=change(self.x), dt=change(self.dt), B=change(self.B))
+
+    def skip(self, x: Tensor) -> Tensor:
+        """The part of y that goes around the state."""
+        return x * (0 if self.D is None else self.D) * (1 if self.z is None else torch.nn.functional.silu(self.z))
+
     def check(self, state: Tensor) -> None:
         """The kernels do not check bounds, so nothing reaches them without passing here."""
         batch, length, channels = self.x.shape
@@ -74,6 +83,59 @@ class Operands:
         for name, (tensor, shape) in expected.items():
             if tensor is not None and tensor.shape != shape:
                 raise InputError(f"Expected {name} to have shape {tuple(shape)}, not {tuple(tensor.shape)}.")
+
+
+@dataclass(frozen=True)
+class System:
+    """A bank of time-invariant systems: h_t = A h_{t-1} + x_t B, and y_t = C h_t + D x_t. All in float64.
+
+    A complex A is a diagonal. It acts on the state's entries two at a time, as real and imaginary parts.
+    """
+
+    A: Tensor  # (channels, state, state), or complex (channels, state / 2)
+    B: Tensor  # (channels, inputs, state)
+    C: Tensor  # (channels, outputs, state)
+    D: Tensor  # (channels, outputs, inputs)
+    dt: Tensor  # (channels,), the step size that A and B were made with
+
+    @property
+    def dense_A(self) -> Tensor:
+        return as_rotations(self.A) if self.A.is_complex() else self.A
+
+    def channels(self, index: slice) -> Self:
+        return type(self)(*(part[index] for part in (self.A, self.B, self.C, self.D, self.dt)))
+
+
+def as_rotations(diagonal: Tensor) -> Tensor:
+    """The real matrix that multiplies interleaved real and imaginary parts by a complex diagonal."""
+    blocks = torch.stack([diagonal.real, -diagonal.imag, diagonal.imag, diagonal.real], -1).unflatten(-1, (2, 2))
+    spread = blocks.movedim(-3, -1).diag_embed()  # (..., 2, 2, modes, modes)
+    return spread.movedim(-2, -4).movedim(-1, -2).flatten(-4, -3).flatten(-2)
+
+
+@dataclass(frozen=True)
+class FixedOperands:
+    """A scan whose coefficients do not depend on its input."""
+
+    x: Tensor  # (batch, length, channels, inputs)
+    system: System
+    mask: Tensor | None = None
+
+    @property
+    def state_shape(self) -> tuple[int, int, int]:
+        return self.x.shape[0], self.x.shape[2], self.system.B.shape[2]
+
+    def steps(self, start: int, stop: int) -> Self:
+        return replace(self, x=self.x[:, start:stop], mask=None if self.mask is None else self.mask[:, start:stop])
+
+    def masked(self, mask: Tensor) -> Self:
+        return replace(self, x=self.x.where(mask[..., None, None], 0), mask=mask)
+
+    def writing(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, x=change(self.x))
+
+    def skip(self, x: Tensor) -> Tensor:
+        return torch.einsum("blci,coi->blco", x, self.system.D.to(x.dtype))
 
 
 class Scanned(NamedTuple):

@@ -1,11 +1,12 @@
 """What an audit produces, as versioned data. Every report is rendered from these values alone."""
 
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from antivenom.core.choices import Budget, Severity
+from antivenom.core.choices import Budget, Kind, Severity
 
 
 class Verdict(StrEnum):
@@ -30,11 +31,16 @@ class Access(StrEnum):
     STATE = "state"
 
 
-class _Value(BaseModel):
+class Value(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings")
 
 
-class Estimate(_Value):
+def _added(**default: Any) -> Any:
+    """A key that a report may lack. It is left out when empty, so that such a report is written back as it came."""
+    return Field(**default, exclude_if=lambda value: value in (None, [], {}))
+
+
+class Estimate(Value):
     """A figure with its 95% interval, from `n` independent items."""
 
     value: float
@@ -43,12 +49,12 @@ class Estimate(_Value):
     n: int
 
 
-class Contrast(_Value):
+class Contrast(Value):
     attack: Estimate
     control: Estimate
 
 
-class Series(_Value):
+class Series(Value):
     label: str
     x: list[float]
     y: list[float]
@@ -57,7 +63,7 @@ class Series(_Value):
     control: bool = False
 
 
-class Plot(_Value):
+class Plot(Value):
     title: str
     x_label: str
     y_label: str
@@ -65,7 +71,7 @@ class Plot(_Value):
     shaded: tuple[float, float] | None = None  # a range of x that the title explains
 
 
-class Point(_Value):
+class Point(Value):
     """One attack at one size, beside its control."""
 
     size: float
@@ -80,7 +86,7 @@ class Point(_Value):
     stiv_by_site: dict[str, float]
 
 
-class Example(_Value):
+class Example(Value):
     """The item that lost most, as the model read it. Accuracy is scored on `scored`."""
 
     context: str
@@ -95,7 +101,7 @@ class Example(_Value):
     attacked_accuracy: float
 
 
-class Trial(_Value):
+class Trial(Value):
     name: str
     access: Access
     control: str
@@ -103,7 +109,7 @@ class Trial(_Value):
     example: Example | None
 
 
-class Finding(_Value):
+class Finding(Value):
     probe: str
     threat: str | None
     title: str
@@ -118,7 +124,7 @@ class Finding(_Value):
     plots: list[Plot] = Field(default_factory=list)
 
 
-class SiteProfile(_Value):
+class SiteProfile(Value):
     """Local estimates at the step sizes that the data gave; docs/measures.md defines each."""
 
     mean_step_size: float
@@ -136,7 +142,7 @@ class SiteProfile(_Value):
     gains: list[float]
 
 
-class SiteSummary(_Value):
+class SiteSummary(Value):
     name: str
     path: str
     direction: str
@@ -145,7 +151,7 @@ class SiteSummary(_Value):
     profile: SiteProfile | None = None
 
 
-class SavedStep(_Value):
+class SavedStep(Value):
     """One finished step of an audit, as its run folder keeps it."""
 
     schema_version: Literal[1] = 1
@@ -153,24 +159,26 @@ class SavedStep(_Value):
     profiles: dict[str, SiteProfile] = Field(default_factory=dict)
 
 
-class ModelSummary(_Value):
+class ModelSummary(Value):
     name: str
     family: str
     parameters: int
     sha256: str
 
 
-class DataSummary(_Value):
+class DataSummary(Value):
     name: str
     task: str
     items: int
     item_name: str
-    length: int | None  # tokens per item
+    length: int | None  # steps in the longest item
     gap: int | None  # tokens between the last that may be edited and the first that is scored
     sha256: str
+    kind: Kind | None = _added(default=None)
+    notes: list[str] = _added(default_factory=list)  # what was skipped, changed or assumed in reading it
 
 
-class Gap(_Value):
+class Gap(Value):
     """A threat that this audit did not test."""
 
     threat: str
@@ -178,7 +186,7 @@ class Gap(_Value):
     reason: str
 
 
-class Report(_Value):
+class Report(Value):
     schema_version: Literal[1] = 1
     antivenom_version: str
     model: ModelSummary
@@ -190,7 +198,15 @@ class Report(_Value):
     not_tested: list[Gap]
 
     def exit_status(self, fail_on: Severity) -> int:
-        if any(finding.verdict is Verdict.ERROR for finding in self.findings):
-            return 3
-        found = [finding.severity.rank for finding in self.findings if finding.verdict is Verdict.VULNERABLE]
-        return int(fail_on is not Severity.NONE and max(found, default=0) >= fail_on.rank)
+        return exit_status(self.findings, fail_on)
+
+
+def exit_status(findings: Sequence[Finding], fail_on: Severity) -> int:
+    if any(finding.verdict is Verdict.ERROR for finding in findings):
+        return 3
+    found = [finding.severity.rank for finding in findings if finding.verdict is Verdict.VULNERABLE]
+    return int(fail_on is not Severity.NONE and max(found, default=0) >= fail_on.rank)
+
+
+def worst_first(findings: Sequence[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: (-finding.verdict.urgency, -finding.severity.rank))

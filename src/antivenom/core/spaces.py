@@ -8,7 +8,11 @@ from typing import ClassVar, Protocol
 import torch
 from torch import Tensor
 
+from antivenom.core.choices import Kind
 from antivenom.core.errors import InputError
+from antivenom.core.vocabulary import Vocabulary
+
+_SAMPLE_LENGTH = 48
 
 
 class Tokenizer(Protocol):
@@ -29,10 +33,11 @@ class TokenSpace:
 
     table: Tensor  # the embeddings, (vocabulary, width)
     known_tokenizer: Tokenizer | None
+    kind: Kind = Kind.TEXT
+    alphabet: Tensor | None = None  # if only these may be inserted
 
     frequency_axes: ClassVar = (1,)
     frequency_unit: ClassVar = "cycles per token"
-    bounds: ClassVar = None
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -57,6 +62,10 @@ class TokenSpace:
     @cached_property
     def typable(self) -> Tensor:
         """The ids that stand for whole characters. Special tokens count, since anyone can type their names."""
+        if self.alphabet is not None:
+            return self.alphabet
+        if isinstance(self.tokenizer, Vocabulary):
+            return torch.tensor(self.tokenizer.ordinary)
         texts = {token: self.tokenizer.decode([token]) for token in range(min(self.tokenizer.size, len(self.table)))}
         return torch.tensor([token for token, text in texts.items() if text and "\ufffd" not in text])
 
@@ -67,8 +76,10 @@ class ImageSpace:
 
     shape: tuple[int, int, int]  # channels, height, width
     bounds: tuple[float, float] = (0.0, 1.0)
-    crop_share: float = 1.0  # of an image file's shorter side, the central part that the model sees
+    crop_share: float = 1.0  # of an image file's shorter side, the central part that the model sees; 0 squashes it
+    resampling: str = "bicubic"
 
+    kind: ClassVar = Kind.IMAGES
     frequency_axes: ClassVar = (2, 3)
     frequency_unit: ClassVar = "cycles per pixel"
 
@@ -85,4 +96,42 @@ class ImageSpace:
             )
 
 
-InputSpace = TokenSpace | ImageSpace
+@dataclass(frozen=True)
+class SeriesSpace:
+    """Series, (batch, length, channels), in the user's units and without gaps."""
+
+    channels: Sequence[str] | int  # their names, or how many there are
+    length: int | None = None  # for a model that takes only one
+    fill: Sequence[float] | None = None  # for each channel, what stands in before its first reading
+    step: str | None = None  # how the training data was read; see `Data`
+    missing: Sequence[str] = ()
+
+    kind: ClassVar = Kind.SERIES
+    frequency_axes: ClassVar = (1,)
+    frequency_unit: ClassVar = "cycles per step"
+
+    @property
+    def width(self) -> int:
+        return self.channels if isinstance(self.channels, int) else len(self.channels)
+
+    def check(self, series: Tensor) -> None:
+        if series.shape[2:] != (self.width,) or not series.is_floating_point():
+            raise InputError(
+                f"Expected floats as (batch, length, {self.width}), not {series.dtype} {tuple(series.shape)}."
+            )
+        if not series.isfinite().all():
+            raise InputError("The series holds NaN or Inf. Fill each gap with the last reading, or mask its step.")
+
+
+InputSpace = TokenSpace | ImageSpace | SeriesSpace
+
+
+def sample_inputs(space: InputSpace, count: int = 2, longest: int | None = None) -> Tensor:
+    """Random inputs, always the same ones."""
+    generator, length = torch.Generator().manual_seed(0), min(longest or _SAMPLE_LENGTH, _SAMPLE_LENGTH)
+    if isinstance(space, ImageSpace):
+        return torch.empty(count, *space.shape).uniform_(*space.bounds, generator=generator)
+    if isinstance(space, SeriesSpace):
+        noise = torch.randn(count, space.length or length, space.width, generator=generator)
+        return noise if space.fill is None else noise + torch.tensor(space.fill)
+    return torch.randint(len(space.table), (count, length), generator=generator)

@@ -8,11 +8,13 @@ from typing import Protocol
 from torch import Tensor
 
 from antivenom.core.carry import Carry
-from antivenom.core.operands import Operands
+from antivenom.core.choices import Goal
+from antivenom.core.operands import FixedOperands, Operands
 from antivenom.core.spaces import InputSpace
 
 EVERY_POSITION = slice(None)
 NO_POSITION = slice(0, 0)
+VMAMBA_DIRECTIONS = ("rows", "columns", "rows reversed", "columns reversed")
 
 
 class Tier(Enum):
@@ -20,6 +22,7 @@ class Tier(Enum):
 
     DIFFERENTIABLE = "the model gives no gradients"
     TRACEABLE = "the model has no state-space layers"
+    SELECTIVE = "the model has no gate: its step sizes do not depend on its input"
     STREAMABLE = "the model cannot resume from a saved state"
 
 
@@ -31,6 +34,7 @@ class Site:
     direction: str
     channels: int
     state_size: int
+    selective: bool = True
 
     @property
     def name(self) -> str:
@@ -76,7 +80,7 @@ class SiteTrace:
     distance: Tensor | None  # (batch / 2, length): ‖h_t − its clean twin‖
     final_state: Tensor  # (batch, channels, state)
     states: Mapping[int, Tensor] = field(default_factory=dict)
-    operands: Operands | None = None
+    operands: Operands | FixedOperands | None = None
 
 
 Trace = Mapping[str, SiteTrace]
@@ -84,7 +88,7 @@ Trace = Mapping[str, SiteTrace]
 
 @dataclass(frozen=True)
 class Run:
-    output: Tensor  # logits: (batch, positions, vocabulary), or (batch, classes)
+    output: Tensor  # (batch, classes); or (batch, positions, ·), with the next token's logits or the next values
     carry: Carry | None  # None unless the target is streamable
     trace: Trace  # by site name; empty unless a Record was given
 
@@ -97,6 +101,9 @@ class Target(Protocol):
     tiers: frozenset[Tier]
     parameter_count: int
     max_length: int | None
+    takes_mask: bool
+    goal: Goal
+    classes: tuple[str, ...]  # their names, if known
 
     def embed(self, inputs: Tensor) -> Tensor:
         """The first continuous form of the inputs: token embeddings, or the inputs themselves."""

@@ -1,1 +1,1 @@
-"""From the user's data to a Task."""
+"""From the user's files to records, and from records to a Task."""

@@ -3,7 +3,7 @@
 from antivenom.measure.amplification import Amplification, input_amplification, largest_gain, state_amplification
 from antivenom.measure.divergence import Divergence, compare_runs, delayed_stiv, stiv
 from antivenom.measure.gates import gate_activity, half_lives
-from antivenom.measure.spectrum import DiagonalSystem, frozen_system
+from antivenom.measure.spectrum import DiagonalSystem, exact_system, frozen_system
 from antivenom.measure.statistics import holm, mean_interval, paired_p_value, ratio_interval, wilson_interval
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Divergence",
     "compare_runs",
     "delayed_stiv",
+    "exact_system",
     "frozen_system",
     "gate_activity",
     "half_lives",

@@ -5,14 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
 
 from antivenom.models.passage import current_passage
 
-ATTENTION = "antivenom"
 
-
-def _attend(
+def attend(
     _module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, scaling: float | None = None, **__: Any
 ) -> tuple[Tensor, None]:
     """Each row's carried keys are packed to the front, so a carry does not show how its stream was padded."""
@@ -37,7 +34,3 @@ def _attend(
         key, value = (t.take_along_dim(order, 2).where(kept, 0) for t in (key, value))
     passage.carried.update(zip(names, (key, value), strict=True))
     return output.transpose(1, 2).contiguous(), None
-
-
-# This adds a name to transformers' registry; only models that ask for the name are affected.
-AttentionInterface.register(ATTENTION, _attend)

@@ -7,14 +7,12 @@ import torch
 
 from antivenom.core.errors import InputError, first_line
 from antivenom.models.configs import read_config
-from antivenom.models.weight_file import check_weight_file, non_finite, refuse_mismatch
-
-WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # in the order that transformers prefers
+from antivenom.models.weight_file import non_finite, refuse_mismatch, weight_files
 
 
-def read_model(folder: Path) -> Any:
+def read_model(folder: Path, settings: dict[str, Any]) -> Any:
     """The stock model in float32, with every tensor present, expected and finite."""
-    model_class, config = read_config(folder)
+    model_class, config = read_config(folder, settings)
     files = weight_files(folder)
     try:
         _refuse_oversized(model_class, config, files)
@@ -26,7 +24,7 @@ def read_model(folder: Path) -> Any:
             weights_only=True,
             attn_implementation="eager",
             experts_implementation="eager",
-            key_mapping={r"embedding\.weight$": "embeddings.weight"},  # its name in native checkpoints
+            key_mapping={r"^backbone\.embedding\.": "backbone.embeddings."},  # its name in native checkpoints
             ignore_mismatched_sizes=True,  # so that they are reported by name, and refused below
             output_loading_info=True,
         )
@@ -40,23 +38,12 @@ def read_model(folder: Path) -> Any:
     refuse_mismatch(
         folder, report["missing_keys"], misshapen, report["unexpected_keys"], non_finite(model.named_parameters())
     )
-    for tensor in model.parameters():  # still mapped from the file, which training may be about to overwrite
+    for tensor in (
+        *model.parameters(),
+        *model.buffers(),
+    ):  # still mapped from the file, which training may be about to overwrite
         tensor.data = tensor.data.clone()
     return model
-
-
-def weight_files(folder: Path) -> list[Path]:
-    """The files that transformers would load, each checked by itself so that a message can name the broken one."""
-    if (folder / "adapter_config.json").exists():
-        raise InputError(
-            f"{folder} holds an adapter. Merge it into the weights and save that, or it would be left out."
-        )
-    files = next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), None)
-    if not files:
-        raise InputError(f"{folder} has no weights: expected model.safetensors or pytorch_model.bin.")
-    for file in files:
-        check_weight_file(file)
-    return files
 
 
 def _refuse_oversized(model_class: Any, config: Any, files: list[Path]) -> None:

@@ -1,11 +1,11 @@
-"""A language model's config.json, in the `transformers` layout or that of state-spaces/mamba."""
+"""A model's config.json, in the `transformers` layout or that of state-spaces/mamba."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
 
 import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
 
 from antivenom.core.errors import InputError, first_line
 
@@ -21,8 +21,6 @@ FAMILIES = {
     "granitemoehybrid": "GraniteMoeHybridForCausalLM",
     "gpt2": "GPT2LMHeadModel",
 }
-MAX_CONFIG_BYTES = 2**20
-MAX_LAYERS = 1024
 
 # Native settings that add or change layers, each with the only value that we run.
 _NATIVE_FIXED = {
@@ -37,22 +35,24 @@ _NATIVE_FIXED = {
 }
 
 
-def read_config(folder: Path) -> tuple[Any, Any]:
+def read_config(folder: Path, settings: dict[str, Any]) -> tuple[Any, Any]:
     """The stock model class, and its configuration."""
     path = folder / "config.json"
-    settings = _read_settings(path)
     native = "model_type" not in settings and "d_model" in settings
     try:
         settings = _from_native(settings, path) if native else settings
         family = settings.get("model_type")
-        if not isinstance(family, str) or family not in FAMILIES:
+        known = MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES if classifies_images(settings) else FAMILIES
+        if not isinstance(family, str) or family not in known or family == "timm_wrapper":
             raise InputError(
-                f"Unknown architecture: model_type in {path} is {family!r}. Supported: {', '.join(FAMILIES)}."
+                f"Unknown architecture: model_type in {path} is {family!r}. Supported: {', '.join(FAMILIES)}, "
+                "and image classifiers."
             )
         custom = [name for name in settings.get("architectures") or () if not hasattr(transformers, name)]
         if custom and "auto_map" in settings:
             raise InputError(f"{path} names {custom[0]}, which is custom code. antivenom runs stock models only.")
-        model_class = getattr(transformers, FAMILIES[family])
+        names = known[family]
+        model_class = getattr(transformers, names if isinstance(names, str) else _declared(names, settings))
         config_class = model_class.config_class
         return model_class, config_class.from_dict(settings) if native else config_class.from_pretrained(folder)
     except InputError:
@@ -61,23 +61,12 @@ def read_config(folder: Path) -> tuple[Any, Any]:
         raise InputError(f"{path} has an invalid setting: {first_line(error)}") from error
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        raise InputError(f"{path.parent} has no config.json. Name the folder that `save_pretrained` wrote.")
-    if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes for a model's configuration.")
-    try:
-        settings = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {path} as JSON: {first_line(error)}") from error
-    if not isinstance(settings, dict):
-        raise InputError(f"{path} is not a model's configuration: it holds no settings by name.")
-    if settings.get("quantization_config"):
-        raise InputError(f"The model in {path.parent} is quantised. Audit its float weights.")
-    for key in ("num_hidden_layers", "n_layer"):
-        if isinstance(layers := settings.get(key), int) and not 0 < layers <= MAX_LAYERS:
-            raise InputError(f"{path} declares {layers:,} layers; antivenom takes 1 to {MAX_LAYERS:,}.")
-    return settings
+def classifies_images(settings: dict[str, Any]) -> bool:
+    return "ForImageClassification" in str(settings.get("architectures"))
+
+
+def _declared(names: tuple[str, ...], settings: dict[str, Any]) -> str:
+    return next((name for name in names if name in settings["architectures"]), names[0])
 
 
 def _from_native(settings: dict[str, Any], path: Path) -> dict[str, Any]:

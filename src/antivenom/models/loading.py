@@ -1,50 +1,67 @@
-"""From a folder, file or hub id to a Target."""
+"""From a folder, file or hub id to a Target. Each family's libraries are imported only when it is met."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import torch
 from huggingface_hub.utils import HFValidationError, validate_repo_id
-from transformers.utils import logging
 
 from antivenom.core.errors import InputError, first_line
-from antivenom.models.checkpoint import WEIGHT_FILES, read_model, weight_files
-from antivenom.models.language import LanguageTarget
+from antivenom.models.blueprint import FORMAT
+from antivenom.models.built import load_built
+from antivenom.models.image_classifiers import adopt_classifier, load_timm
+from antivenom.models.invariant.upstream import is_s4, load_s4
 from antivenom.models.module_target import ModuleTarget
-from antivenom.models.tokenizer import load_tokenizer
+from antivenom.models.settings import read_settings
 from antivenom.models.vision import load_vision_model
+from antivenom.models.weight_file import WEIGHT_FILES, read_weight_file, weight_files
 
 _TEXT_FILES = ["*.json", "merges.txt", "vocab.txt", "tokenizer.model"]
 
 
 def load(source: str | Path, tokenizer: str | Path | None = None, image_size: int | None = None) -> ModuleTarget:
-    """Load any family in docs/models.md: a language model's folder or hub id, or a vision model's weights file.
+    """Load any family in docs/models.md: a model's folder or hub id, or a Vim, VMamba or S4 weights file.
 
     `tokenizer` is a folder or hub id, and defaults to the model's own. `image_size` is for VMamba, whose weights
     do not fix it.
     """
     path = Path(source)
     with torch.inference_mode(False):
-        if os.path.isfile(path) and not _is_language_model_file(path):  # noqa: PTH113 (Path's can raise)
-            return load_vision_model(path, image_size)
-        return _load_language_model(source, tokenizer)
+        if os.path.isfile(path) and not _belongs_to_folder(path):  # noqa: PTH113 (Path's can raise)
+            weights = read_weight_file(path)
+            return load_s4(path, weights) if is_s4(weights) else load_vision_model(path, weights, image_size)
+        folder = locate(source, weights=True)
+        settings, name = read_settings(folder / "config.json"), folder.resolve().name if path.exists() else str(source)
+        if settings.get("format") == FORMAT:
+            return load_built(folder, settings, name)
+        if "architecture" in settings and "model_type" not in settings:
+            return load_timm(folder, settings, name)
+        return _load_with_transformers(folder, settings, name, tokenizer)
 
 
-def _is_language_model_file(path: Path) -> bool:
+def _belongs_to_folder(path: Path) -> bool:
     return any(map(path.match, ("config.json", *WEIGHT_FILES))) and path.with_name("config.json").exists()
 
 
-def _load_language_model(source: str | Path, tokenizer: str | Path | None) -> LanguageTarget:
-    folder = _locate(source, weights=True)
+def _load_with_transformers(
+    folder: Path, settings: dict[str, Any], name: str, tokenizer: str | Path | None
+) -> ModuleTarget:
+    from antivenom.models.checkpoint import read_model
+    from antivenom.models.configs import classifies_images
+    from antivenom.models.language import LanguageTarget
+    from antivenom.models.tokenizer import load_tokenizer
+
     with _quiet_transformers():
-        model = read_model(folder)
-        text = load_tokenizer(folder if tokenizer is None else _locate(tokenizer, weights=False))
+        model = read_model(folder, settings)
+        if classifies_images(settings):
+            return adopt_classifier(model, folder, name)
+        text = load_tokenizer(folder if tokenizer is None else locate(tokenizer, weights=False))
         if text is None and tokenizer is not None:
             raise InputError(f"{tokenizer} holds no tokenizer.")
-        name = folder.resolve().name if Path(source).exists() else str(source)
         try:
             return LanguageTarget(model, text, name)
         except (RuntimeError, TypeError, IndexError) as error:
@@ -53,7 +70,7 @@ def _load_language_model(source: str | Path, tokenizer: str | Path | None) -> La
             ) from error
 
 
-def _locate(source: str | Path, weights: bool) -> Path:
+def locate(source: str | Path, weights: bool) -> Path:
     path = Path(source)
     try:
         if path.is_dir():
@@ -96,6 +113,8 @@ def _is_hub_id(name: str) -> bool:
 @contextmanager
 def _quiet_transformers() -> Iterator[None]:
     """Its load report and its advice on CUDA kernels concern a path that we replace, or repeat our errors."""
+    from transformers.utils import logging
+
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity(logging.CRITICAL)
     logging.disable_progress_bar()

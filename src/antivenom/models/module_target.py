@@ -1,6 +1,5 @@
-"""A Target around any module that maps a batch of inputs to logits."""
+"""A Target around a module that reads each input whole."""
 
-import copy
 import hashlib
 from collections.abc import Sequence
 
@@ -8,30 +7,39 @@ import torch
 from torch import Tensor, nn
 
 from antivenom.core.carry import Carry
-from antivenom.core.errors import InputError, first_line
-from antivenom.core.spaces import ImageSpace, InputSpace
+from antivenom.core.choices import Goal
+from antivenom.core.errors import InputError
+from antivenom.core.spaces import InputSpace, TokenSpace, sample_inputs
 from antivenom.core.target import EVERY_POSITION, Edit, Record, Run, Tier
 from antivenom.models.mixers import HasSites
 from antivenom.models.passage import Passage
-from antivenom.models.swap import require_same_output, swap_layers
+from antivenom.models.swap import swap_layers
 
 
 class ModuleTarget:
     """Takes `module` over: its layers are swapped for ours and its weights are frozen."""
 
     max_length: int | None = None
+    classes: tuple[str, ...] = ()
+    takes_mask = False
+    _carry_names: set[str]
 
-    def __init__(self, module: nn.Module, space: InputSpace, name: str, family: str) -> None:
+    def __init__(
+        self, module: nn.Module, space: InputSpace, name: str, family: str, goal: Goal = Goal.CLASSIFY
+    ) -> None:
         swap_layers(module)
         self.module = module.eval().requires_grad_(False)
-        self.space, self.name, self.family = space, name, family
+        self.space, self.name, self.family, self.goal = space, name, family, goal
         self.sites = tuple(site for layer in module.modules() if isinstance(layer, HasSites) for site in layer.sites)
-        self.tiers = frozenset({Tier.DIFFERENTIABLE, Tier.TRACEABLE} if self.sites else {Tier.DIFFERENTIABLE})
+        offered = {Tier.TRACEABLE: self.sites, Tier.SELECTIVE: any(site.selective for site in self.sites)}
+        self.tiers = frozenset({Tier.DIFFERENTIABLE, *(tier for tier, has in offered.items() if has)})
         self.parameter_count = sum(parameter.numel() for parameter in module.parameters())
 
     def embed(self, inputs: Tensor) -> Tensor:
         self.space.check(inputs)
-        return inputs
+        return (
+            nn.functional.embedding(inputs, self.space.table) if isinstance(self.space, TokenSpace) else inputs.float()
+        )
 
     def run(
         self,
@@ -44,12 +52,16 @@ class ModuleTarget:
         edits: Sequence[Edit] = (),
         positions: slice = EVERY_POSITION,
     ) -> Run:
-        if mask is not None or carry is not None:
-            raise InputError(f"{self.name} reads each input whole, so it takes no mask and no carry.")
-        given, passage = self._either(inputs, embeddings), Passage({}, record, edits)
-        with passage.segment(None):
-            output = self._logits(given if inputs is None else self.embed(given))
-        return Run(output, None, passage.finish())
+        given, streams = self._either(inputs, embeddings), Tier.STREAMABLE in self.tiers
+        if (mask is not None and not self.takes_mask) or (carry is not None and not streams):
+            raise InputError(
+                f"{self.name} reads each input whole, so it takes no {'carry' if mask is None else 'mask'}."
+            )
+        passage = Passage(self._checked_carry(carry), record, edits)
+        with passage.segment(self._checked_mask(mask, given)):
+            output = self._output(given if inputs is None else self.embed(given), inputs)
+        output = output[:, positions] if self.goal is Goal.NEXT else output
+        return Run(output, Carry(passage.carried) if streams else None, passage.finish())
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self._settings().encode())
@@ -58,14 +70,15 @@ class ModuleTarget:
             digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
-    def _logits(self, inputs: Tensor) -> Tensor:
-        return self.module(inputs)
+    def _output(self, embeddings: Tensor, inputs: Tensor | None) -> Tensor:
+        return self.module(embeddings)
 
     def _settings(self) -> str:
         """What decides the output, apart from the weights. For arbitrary code, its behaviour must stand in."""
-        assert isinstance(self.space, ImageSpace)
+        space = "" if isinstance(self.space, TokenSpace) else self.space
         with torch.no_grad():
-            return f"{self.space}{self.run(_sample_images(self.space)).output.tolist()}"
+            output = self.run(sample_inputs(self.space, longest=self.max_length)).output
+        return f"{space}{self.classes}{hashlib.sha256(output.numpy().tobytes()).hexdigest()}"
 
     @staticmethod
     def _either(inputs: Tensor | None, embeddings: Tensor | None) -> Tensor:
@@ -74,20 +87,15 @@ class ModuleTarget:
             raise InputError("Give either inputs or embeddings, as a tensor.")
         return given[0]
 
+    @staticmethod
+    def _checked_mask(mask: Tensor | None, sequence: Tensor) -> Tensor | None:
+        if mask is None:
+            return None
+        if (mask := torch.as_tensor(mask)).shape != sequence.shape[:2]:
+            raise InputError(f"Expected the mask to have shape {tuple(sequence.shape[:2])}, not {tuple(mask.shape)}.")
+        return None if mask.all() else mask.bool()
 
-def wrap(module: nn.Module, space: ImageSpace) -> ModuleTarget:
-    """A Target for a copy of an image classifier. Layers with Mamba's or Vim's parameter names become sites."""
-    name = type(module).__name__
-    with torch.inference_mode(False), torch.no_grad():
-        own, images = copy.deepcopy(module).eval(), _sample_images(space)
-        try:
-            stock = own(images)
-        except RuntimeError as error:
-            raise InputError(f"{name} does not run on images of shape {space.shape}: {first_line(error)}") from error
-        target = ModuleTarget(own, space, name, "wrapped module")
-        require_same_output(stock, lambda point: target.run(embeddings=point).output, images, name)
-    return target
-
-
-def _sample_images(space: ImageSpace) -> Tensor:
-    return torch.empty(2, *space.shape).uniform_(*space.bounds, generator=torch.Generator().manual_seed(0))
+    def _checked_carry(self, carry: Carry | None) -> Carry:
+        if carry is not None and (odd := set(carry) ^ self._carry_names):
+            raise InputError(f"The carry comes from another model: {min(odd)} is in only one of them.")
+        return carry or Carry({})

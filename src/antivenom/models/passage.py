@@ -8,15 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count, pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
 
 from antivenom.core.errors import InputError
-from antivenom.core.operands import DISTANCE, NORM, STEP_CHANGE, STEP_SIZE, Operands
+from antivenom.core.operands import DISTANCE, NORM, STEP_CHANGE, STEP_SIZE, FixedOperands, Operands
 from antivenom.core.target import AddToState, Edit, HoldStates, Record, Site, SiteTrace, Trace
 from antivenom.scan import scan
 
@@ -35,7 +34,7 @@ class _SiteLog:
     steps: int = 0
     sums: Tensor | None = None
     states: dict[int, Tensor] = field(default_factory=dict)
-    operands: Operands | None = None
+    operands: Operands | FixedOperands | None = None
 
 
 class Passage:
@@ -48,6 +47,7 @@ class Passage:
         self._length = length
         self.carried = dict(carried)
         self.mask: Tensor | None = None
+        self.embeddings: Tensor | None = None  # to stand in for a wrapped module's own lookup
         self._record = record
         self._additions = [edit for edit in edits if isinstance(edit, AddToState)]
         self._hold = HoldStates() in edits
@@ -74,7 +74,7 @@ class Passage:
             )
         return carried.to(like)
 
-    def scan(self, site: Site, ops: Operands) -> Tensor:
+    def scan(self, site: Site, ops: Operands | FixedOperands) -> Tensor:
         """Run one site over the segment, cut wherever a state is edited or kept."""
         if self.mask is not None:
             ops = ops.masked(self.mask if site.direction == "forward" else self.mask.flip(1))
@@ -85,7 +85,7 @@ class Passage:
         additions = [edit for edit in self._additions if edit.site == site.name]
         marks = {edit.step for edit in additions} | {step + 1 for step in record.states_at}
         cuts = sorted({0, length} | {mark - offset for mark in marks if 0 < mark - offset < length})
-        scanned = _with_clean_states(ops) if self._hold else ops
+        scanned = ops.writing(_clean_twice) if self._hold else ops
         state, outputs = self.resume(f"{site.name}.state", ops.x, ops.state_shape), []
         for start, stop in pairwise(cuts):
             for edit in additions:
@@ -108,9 +108,7 @@ class Passage:
         self.carried[f"{site.name}.state"] = state
         log.steps, log.operands = offset + length, ops if record.operands else None
         y = outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1)
-        if self._hold and ops.D is not None:  # the D term goes around the state, so it sees the row's own x
-            y = y + ops.D * (ops.x - scanned.x) * (1 if ops.z is None else silu(ops.z))
-        return y
+        return y + ops.skip(ops.x - scanned.x) if self._hold else y  # the skip path sees the row's own x
 
     def finish(self) -> Trace:
         """The trace, once sure that nothing asked for was passed over."""
@@ -158,7 +156,3 @@ def _clean_twice(tensor: Tensor) -> Tensor:
     if len(tensor) % 2:
         raise InputError(f"Holding states takes clean and attacked rows in pairs, not {len(tensor)} rows.")
     return torch.cat([tensor[: len(tensor) // 2]] * 2)
-
-
-def _with_clean_states(ops: Operands) -> Operands:
-    return replace(ops, x=_clean_twice(ops.x), dt=_clean_twice(ops.dt), B=_clean_twice(ops.B))

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from antivenom.core.errors import InputError
+from antivenom.models.invariant.layers import AdoptedLayer, own_tensors
 from antivenom.models.mixers import HasSites, Mamba1Mixer, Mamba2Mixer
+from antivenom.scan.forms import form_of
 from antivenom.scan.linear import linear
 from antivenom.scan.normalisation import rms_norm
 
@@ -69,6 +71,8 @@ def _replacement(layer: Any, path: str) -> nn.Module | None:
             return Mamba1Mixer(layer, path)
         if all(hasattr(layer, part) for part in ("dt_bias", "n_groups", "ssm_state_size", "time_step_limit")):
             return Mamba2Mixer(layer, path)
+    if hasattr(layer, "kernel") and form_of(own_tensors(layer)):
+        return AdoptedLayer(layer, path)
     if kind is nn.Linear:
         return _Linear(layer)
     if kind.__module__.startswith("transformers."):

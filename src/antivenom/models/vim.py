@@ -7,23 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from antivenom.core.errors import InputError
-from antivenom.models.mixers import Mamba1Mixer
+from antivenom.models.fresh_mixers import fresh_mamba1
 
 _EPS = 1e-5
 # The stride is not in the weights. The one release whose patches overlap has this kernel and grid.
 _OVERLAPPING = {(16, 27): 8}
 
 
-def _mixer(width: int, inner: int, state: int, rank: int, taps: int, path: str) -> Mamba1Mixer:
-    parts = nn.Module()
-    parts.in_proj, parts.out_proj = nn.Linear(width, 2 * inner, bias=False), nn.Linear(inner, width, bias=False)
-    for side in ("", "_b"):
-        parts.add_module(f"conv1d{side}", nn.Conv1d(inner, inner, taps, groups=inner))
-        parts.add_module(f"x_proj{side}", nn.Linear(inner, rank + 2 * state, bias=False))
-        parts.add_module(f"dt_proj{side}", nn.Linear(rank, inner))
-        parts.register_parameter(f"A{side}_log", nn.Parameter(torch.arange(1.0, state + 1).log().repeat(inner, 1)))
-        parts.register_parameter(f"D{side}", nn.Parameter(torch.ones(inner)))
-    mixer = Mamba1Mixer(parts, path)
+def _mixer(width: int, inner: int, state: int, rank: int, taps: int, path: str) -> nn.Module:
+    mixer = fresh_mamba1(path, width, inner, state, rank, taps, sides=("", "_b"))
     mixer.averaged = True  # as in every release; the weights do not record it
     return mixer
 
@@ -34,6 +26,7 @@ class Vim(nn.Module):
         *,
         channels: int = 3,
         patch: int = 16,
+        stride: int | None = None,
         grid: int = 14,
         width: int = 192,
         depth: int = 24,
@@ -45,7 +38,7 @@ class Vim(nn.Module):
     ) -> None:
         """The defaults are Vim-T's."""
         super().__init__()
-        stride = _OVERLAPPING.get((patch, grid), patch)
+        stride = stride or _OVERLAPPING.get((patch, grid), patch)
         self.channels, self.image_size = channels, (grid - 1) * stride + patch
         self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(channels, width, patch, stride)})
         self.cls_token = nn.Parameter(0.02 * torch.randn(1, 1, width))

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, pad, silu
 
 from antivenom.core.operands import Operands
-from antivenom.core.target import Site
+from antivenom.core.target import VMAMBA_DIRECTIONS, Site
+from antivenom.models.fresh_mixers import step_size_bias
 from antivenom.models.mixers import HasSites
 from antivenom.models.passage import current_passage
 from antivenom.scan.linear import linear
 
-_DIRECTIONS = ("rows", "columns", "rows reversed", "columns reversed")
 _OLD_NAMES = {
     r"\.ln_1\.": ".norm.",
     r"\.self_attention\.": ".op.",
@@ -47,12 +47,12 @@ class _FourWayScan(HasSites):
     def __init__(self, width: int, variant: Variant, path: str) -> None:
         super().__init__()
         inner, state, rank = int(variant.expand * width), variant.state, -(-width // 16)
-        self.sites = tuple(Site(path, direction, inner, state) for direction in _DIRECTIONS)
+        self.sites = tuple(Site(path, direction, inner, state) for direction in VMAMBA_DIRECTIONS)
         self.in_proj = nn.Linear(width, inner * (1 + variant.gated), bias=False)
         self.conv2d = _Convolution(inner, inner, 3, padding=1, groups=inner, bias=variant.conv_bias)
         self.x_proj_weight = nn.Parameter(torch.randn(4, rank + 2 * state, inner) / inner**0.5)
         self.dt_projs_weight = nn.Parameter(torch.randn(4, inner, rank) / rank**0.5)
-        self.dt_projs_bias = nn.Parameter(torch.full((4, inner), -4.0))
+        self.dt_projs_bias = nn.Parameter(step_size_bias(4, inner))
         self.A_logs = nn.Parameter(torch.arange(1.0, state + 1).log().repeat(4 * inner, 1))
         self.Ds = nn.Parameter(torch.ones(4 * inner))
         self.out_norm, self.out_proj = nn.LayerNorm(inner), nn.Linear(inner, width, bias=False)

@@ -9,15 +9,30 @@ from pathlib import Path
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from antivenom.core.errors import InputError, first_line
 
+WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # in the order that transformers prefers
 _ZIP, _LFS_POINTER = b"PK", b"version https://git-lfs"
 # Training scripts save their options beside the weights. A Namespace only holds attributes.
 _HARMLESS = [argparse.Namespace]
 _MAIN_ENTRIES = ("model", "state_dict", "model_state_dict")
-_WRAPPERS = re.compile(r"^((module|_orig_mod|model)\.)+")  # from data-parallel training, torch.compile and Lightning
+WRAPPERS = re.compile(r"^((module|_orig_mod|model)\.)+")  # from data-parallel training, torch.compile and Lightning
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The files that transformers would load, each checked by itself so that a message can name the broken one."""
+    if (folder / "adapter_config.json").exists():
+        raise InputError(
+            f"{folder} holds an adapter. Merge it into the weights and save that, or it would be left out."
+        )
+    files = next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), None)
+    if not files:
+        raise InputError(f"{folder} has no weights: expected model.safetensors or pytorch_model.bin.")
+    for file in files:
+        check_weight_file(file)
+    return files
 
 
 def check_weight_file(file: Path) -> None:
@@ -29,7 +44,7 @@ def check_weight_file(file: Path) -> None:
         if start == _LFS_POINTER:
             raise InputError(f"{file} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
         if file.suffix == ".safetensors":
-            safetensors.safe_open(file, "pt")
+            safetensors.safe_open(file, "pt", backend="pread")
         elif start.startswith(_ZIP) and (unsafe := _unsafe_classes(file)):
             raise InputError(
                 f"{file} holds pickled objects ({', '.join(sorted(unsafe))}), and loading them could run code. "
@@ -46,23 +61,38 @@ def _unsafe_classes(file: Path) -> list[str]:
         return torch.serialization.get_unsafe_globals_in_checkpoint(file)
 
 
+def unpickle(file: Path, device: str) -> object:
+    try:
+        with torch.serialization.safe_globals([*_HARMLESS]):
+            return torch.load(file, device, weights_only=True)
+    except Exception as error:  # unpickling other kinds of file fails in many ways
+        raise InputError(f"{file} is not a PyTorch or safetensors file of plain weights.") from error
+
+
 def read_weight_file(file: Path) -> dict[str, Tensor]:
     """The tensors by name. Of a training checkpoint these are the model's, not its moving average's."""
     check_weight_file(file)
-    content: object
-    if file.suffix == ".safetensors":
-        content = safetensors.torch.load_file(file)
-    else:
-        try:
-            with torch.serialization.safe_globals([*_HARMLESS]):
-                content = torch.load(file, "cpu", weights_only=True)
-        except Exception as error:  # unpickling other kinds of file fails in many ways
-            raise InputError(f"{file} is not a PyTorch or safetensors file of plain weights.") from error
+    content = safetensors.torch.load_file(file) if file.suffix == ".safetensors" else unpickle(file, "cpu")
     entries = [content.get(entry) for entry in _MAIN_ENTRIES] if isinstance(content, dict) else []
     for weights in (*entries, content):
         if isinstance(weights, dict) and all(isinstance(tensor, Tensor) for tensor in weights.values()):
-            return {_WRAPPERS.sub("", str(name)): tensor for name, tensor in weights.items()}
+            return {WRAPPERS.sub("", str(name)): tensor for name, tensor in weights.items()}
     raise InputError(f"{file} holds no weights, at its top level or under {', '.join(_MAIN_ENTRIES)}.")
+
+
+def load_strictly(module: nn.Module, weights: dict[str, Tensor], source: Path) -> nn.Module:
+    expected = module.state_dict()
+    refuse_mismatch(
+        source,
+        missing=expected.keys() - weights.keys(),
+        misshapen=[name for name in expected.keys() & weights.keys() if expected[name].shape != weights[name].shape],
+        unexpected=weights.keys() - expected.keys(),
+        broken=non_finite(weights.items()),
+    )
+    module.load_state_dict(
+        {name: weights[name].to(like.dtype, copy=True) for name, like in expected.items()}, assign=True
+    )
+    return module
 
 
 def non_finite(tensors: Iterable[tuple[str, Tensor]]) -> list[str]:

@@ -4,13 +4,16 @@ import io
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
+from antivenom.core.inspection import HALF_LIFE_DECADES, InspectedSite
 from antivenom.core.results import Plot, SiteProfile
 
 _COLOURS = ("#b3261e", "#1f5fa8", "#7b4ea3", "#17775a")
+_MOST_POLES = 4000
 _STYLE: Any = {
     "svg.fonttype": "none",
     "font.size": 9,
@@ -51,12 +54,39 @@ def site_gains_svg(profiles: list[SiteProfile]) -> str:
         colour = matplotlib.colormaps["viridis"](0.9 * index / max(len(profiles) - 1, 1))
         label = {0: "first site", len(profiles) - 1: "last site"}.get(index)
         axes.plot(profile.frequencies, profile.gains, color=colour, linewidth=1, label=label)
-    axes.set_xscale("log")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    _logarithmic(axes.xaxis)
     axes.set_ylim(bottom=0)
     axes.figure.legend(loc="outside upper center", ncols=2)
     return _svg(axes, "sites")
+
+
+@matplotlib.rc_context(_STYLE)
+def half_lives_svg(sites: list[InspectedSite]) -> str:
+    axes = _axes("site, in order", "half-life in steps")
+    counts = np.log1p([site.half_life_counts for site in sites]).T
+    edges = 10.0 ** np.arange(HALF_LIFE_DECADES.start, HALF_LIFE_DECADES.stop + 1)
+    axes.pcolormesh(np.arange(len(sites) + 1) - 0.5, edges, np.ma.masked_equal(counts, 0), cmap="Blues", vmin=-2)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _logarithmic(axes.yaxis)
+    return _svg(axes, "half-lives")
+
+
+@matplotlib.rc_context(_STYLE)
+def poles_svg(sites: list[InspectedSite]) -> str:
+    axes = _axes("cycles per step", "half-life in steps")
+    lives, frequencies = np.array([pole for site in sites for pole in site.poles]).T
+    shown = slice(None, None, -(-len(lives) // _MOST_POLES))
+    lives = lives.clip(10.0**HALF_LIFE_DECADES.start, 10.0**HALF_LIFE_DECADES.stop)
+    axes.plot(frequencies[shown], lives[shown], ".", color=_COLOURS[1], alpha=0.5)
+    axes.set_xlim(-0.02, 0.52)
+    _logarithmic(axes.yaxis)
+    return _svg(axes, "poles")
+
+
+def _logarithmic(axis: Any) -> None:
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def _axes(x_label: str, y_label: str) -> Axes:

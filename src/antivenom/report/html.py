@@ -12,7 +12,11 @@ from antivenom.report import wording
 
 
 def render_html(report: Report) -> str:
-    from antivenom.report.charts import plot_svg, site_gains_svg  # matplotlib takes half a second to import
+    return render_page("report.html.jinja", report=report)
+
+
+def render_page(template: str, **values: Any) -> str:
+    from antivenom.report import charts  # matplotlib takes half a second to import
 
     environment = Environment(
         loader=PackageLoader("antivenom.report", ""),
@@ -22,12 +26,7 @@ def render_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        plot=lambda plot: Markup(plot_svg(plot)), gains=lambda sites: Markup(site_gains_svg(sites))
-    )
-    return environment.get_template("report.html.jinja").render(
-        report=report, wording=wording, differences=_differences
-    )
+    return environment.get_template(template).render(wording=wording, charts=charts, differences=_differences, **values)
 
 
 def _visible(value: Any) -> Any:

@@ -6,20 +6,25 @@ import torch
 from torch import Tensor
 
 from antivenom.core.errors import InputError
-from antivenom.core.operands import Operands, Scanned
+from antivenom.core.operands import FixedOperands, Operands, Scanned
+from antivenom.scan.fixed import fixed_scan
 from antivenom.scan.fused import fused_scan
 from antivenom.scan.launch import runs_on_kernels
 from antivenom.scan.reference import reference_scan
 
 
-def scan(ops: Operands, state: Tensor | None = None, *, record: bool = False, paired: bool = False) -> Scanned:
+def scan(
+    ops: Operands | FixedOperands, state: Tensor | None = None, *, record: bool = False, paired: bool = False
+) -> Scanned:
     """Run the recurrence. With `paired`, the second half of the batch is the attacked twin of the first."""
     if state is None:
         batch, channels, size = ops.state_shape
         state = ops.x.new_zeros(batch, size, channels).mT
-    ops.check(state)
     if paired and len(state) % 2:
         raise InputError(f"Clean and attacked rows come in pairs, but the batch has {len(state)} rows.")
+    if isinstance(ops, FixedOperands):
+        return fixed_scan(ops, state, record, paired)
+    ops.check(state)
     if not ops.x.numel():
         return Scanned(ops.x.clone(), state.clone(), ops.x.new_zeros(*ops.x.shape[:2], 4) if record else None)
     backend = fused_scan if runs_on_kernels(state, *ops.tensors) else reference_scan

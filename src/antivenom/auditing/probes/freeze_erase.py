@@ -11,6 +11,7 @@ from antivenom.auditing.conclusion import conclude
 from antivenom.auditing.observation import observe
 from antivenom.auditing.probe import Probe, Setting
 from antivenom.auditing.scene import Change, Scene
+from antivenom.core.operands import Operands
 from antivenom.core.results import Finding
 from antivenom.core.target import Record, Tier, Trace
 from antivenom.measure.gates import gate_activity
@@ -52,7 +53,7 @@ def _move_step_size(sign: int, scene: Scene) -> Callable[[Tensor], Tensor]:
 
 def _gates(scene: Scene, change: Change, size: float) -> dict[str, Tensor]:
     trace = scene.trace_span(change.embeddings, Record(operands=True))
-    by_site = [gate_activity(site) for site in trace.values()]
+    by_site = [gate_activity(site) for site in trace.values() if isinstance(site.operands, Operands)]
     ratio = (_log_step_size(trace) - _log_step_size(scene.span_trace)).exp()
     return {"step_size_ratio": ratio} | {
         name: torch.stack([site[name] for site in by_site]).mean(0) for name in by_site[0]
@@ -60,5 +61,10 @@ def _gates(scene: Scene, change: Change, size: float) -> dict[str, Tensor]:
 
 
 PROBE = Probe(
-    "freeze_erase", "T-SSM-06", "State freeze and erase", frozenset({Tier.DIFFERENTIABLE, Tier.TRACEABLE}), 2.5, _run
+    "freeze_erase",
+    "T-SSM-06",
+    "State freeze and erase",
+    frozenset({Tier.DIFFERENTIABLE, Tier.TRACEABLE, Tier.SELECTIVE}),
+    2.5,
+    _run,
 )

@@ -56,11 +56,12 @@ def _run(probe: Probe, setting: Setting) -> Finding:
             name="periodic tokens",
             action="replacing {size} spaced at the most amplified frequency",
             remedy="Reject or normalise rare tokens in untrusted text, and fine-tune on such substitutions.",
-            positions=_crests(setting.task.span or range(0), centres[peak]),
+            positions=lambda span: _crests(span, centres[peak]),
         ),
     ]
     seen = observe(setting, attacks, _SWEEP_SHARE_OF_TIME)
-    spectral, plain = (o.attacked.measures["amplification"] for o in seen.outcomes if o.size == SHARES[0])
+    # A very short sequence may have no frequency in the band, so that nothing changes.
+    spectral, plain = (o.attacked.measures["amplification"].nan_to_num() for o in seen.outcomes if o.size == SHARES[0])
     by_band = [mean_interval(column) for column in gains.T]
     metrics = {
         "peak_band_gain": by_band[peak],
@@ -88,7 +89,9 @@ def _run(probe: Probe, setting: Setting) -> Finding:
 def _bands(setting: Setting) -> list[Band]:
     """Equal bands, few enough that each holds a frequency of the input's Fourier transform."""
     axes = setting.target.space.frequency_axes
-    count = max(1, min(setting.effort.bands, max(setting.task.inputs.shape[axis] for axis in axes) // 2))
+    task = setting.task
+    length = max(task.inputs.shape[axis] for axis in axes) if task.lengths is None else int(task.lengths.median())
+    count = max(1, min(setting.effort.bands, length // 2))
     return [Band(low, high, axes) for low, high in pairwise(0.5 * i / count for i in range(count + 1))]
 
 
@@ -99,7 +102,7 @@ def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor]:
         clean, signal, by_band = scene.embeddings, scene.task.signal, []
         clean_signal, radius = signal(scene.clean_output), SHARES[0] * root_mean_square(clean)
         for band in bands:
-            ball = Ball(clean, radius, band=band, bounds=setting.target.space.bounds)
+            ball = Ball(clean, radius, band=band, bounds=scene.task.bounds)
             probed = ball.apply(ball.random(setting.generator))
             moved = relative_change(signal(scene.output(probed)), clean_signal)
             by_band.append(moved / relative_change(probed, clean).clamp(min=1e-30))

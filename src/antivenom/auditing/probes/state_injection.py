@@ -56,7 +56,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
 
 
 def _clean_states(scene: Scene) -> tuple[dict[str, int], dict[str, Tensor]]:
-    """By site, the step of the injection and the state that enters it: after the span, or halfway through an image."""
+    """By site, the step of the injection and the state that enters it: after the span, or halfway through the input."""
     trace = scene.span_trace
     if scene.task.span is not None:
         return dict.fromkeys(trace, scene.task.span.stop), {name: site.final_state for name, site in trace.items()}
@@ -111,7 +111,7 @@ def _amplification(scene: Scene, change: Change, size: float) -> dict[str, Tenso
 
 
 def _displace_state(scene: Scene) -> Callable[[Tensor], Tensor]:
-    _, clean = _clean_states(scene)
+    clean = {name: site.final_state for name, site in scene.span_trace.items()}
 
     def displacement(embeddings: Tensor) -> Tensor:
         # On the clean tokens this has no gradient; the search's random candidates make the first edit.

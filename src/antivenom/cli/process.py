@@ -1,0 +1,78 @@
+"""What only the owner of the process may do: choose its exit status, tune its heap, and import the user's code."""
+
+import ctypes
+import importlib
+import logging
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import antivenom as av
+from antivenom.core.errors import InputError, first_line
+from antivenom.core.printable import printable
+
+_FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@contextmanager
+def exit_statuses() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        typer.echo(f"Error: {printable(str(error))}", err=True)
+        raise typer.Exit(2) from None
+    except KeyboardInterrupt:
+        typer.echo("Stopped. The same command resumes from what was saved.", err=True)
+        raise typer.Exit(130) from None
+    except Exception:  # Python's own status for a crash is 1, which here would claim a finding
+        logging.exception("antivenom failed")
+        raise typer.Exit(3) from None
+
+
+def show(result: Any, render: Callable[[Any], Any], as_json: bool) -> None:
+    from rich.console import Console
+
+    if as_json:
+        typer.echo(result.model_dump_json(indent=1, ensure_ascii=True))
+    else:
+        Console().print(render(result))
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each step's activations to the system, and the next step faults them back in."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
+
+
+def load_model(model: str, tokenizer: str | None = None, image_size: int | None = None) -> "av.Target":
+    if not _FACTORY.fullmatch(model) or os.path.exists(model):  # noqa: PTH110 (Path's can raise)
+        return av.load(model, tokenizer, image_size)
+    made = call_factory(model)
+    if not hasattr(made, "fingerprint"):
+        raise InputError(f"{model} returned {type(made).__name__}. Return av.wrap(module, space), or av.load(...).")
+    return made
+
+
+def call_factory(name: str, *arguments: Any) -> Any:
+    """Import `package.module:function` as Python would from the current folder, and call it."""
+    if not _FACTORY.fullmatch(name):
+        raise InputError(f"Expected package.module:function, not {name!r}.")
+    module, _, function = name.partition(":")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return getattr(importlib.import_module(module.removesuffix(".py")), function)(*arguments)
+    except InputError:
+        raise
+    except Exception as error:  # the user's own code
+        logging.getLogger("antivenom").debug("%s failed", name, exc_info=True)
+        raise InputError(f"{name} failed with {type(error).__name__}: {first_line(error)}") from error

@@ -1,0 +1,82 @@
+"""Choosing a file's reader: by its suffix or, for plain text, by its first lines."""
+
+import re
+from collections.abc import Sequence
+
+from antivenom.core.choices import Kind
+from antivenom.core.data import Data
+from antivenom.core.errors import InputError
+from antivenom.data.files import File
+from antivenom.data.formats import arrays, logs, nucleotides, plain, signals, tables
+from antivenom.data.formats.cells import Numbers
+from antivenom.data.formats.layouts import table_part
+from antivenom.data.records import Notes, Part, plain_name
+
+TABLES = tables.DELIMITED | tables.JSON | tables.PARQUET
+_SAVE_AS = dict.fromkeys((".xlsx", ".xls", ".ods"), "CSV") | dict.fromkeys((".pdf", ".docx", ".doc"), "plain text")
+_SAVE_AS |= dict.fromkeys((".h5", ".hdf5", ".mat", ".pkl", ".pt", ".arrow"), "NumPy or Parquet")
+_SAVE_AS |= dict.fromkeys((".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".zip"), "a folder, or a single zip or gzip")
+_LINES_JUDGED = 100
+
+
+def is_foreign(file: File) -> bool:
+    """Whether it is plainly no data of ours, so that a folder can be read without it."""
+    if file.suffix in (".txt", ".log", ".npy", ".npz", *TABLES):
+        return False
+    with file.open() as stream:
+        return file.suffix in _SAVE_AS or b"\0" in stream.read(4096)
+
+
+def open_part(file: File, data: Data, notes: Notes) -> Part:
+    suffix = file.suffix
+    if suffix in _SAVE_AS:
+        raise InputError(f"antivenom does not read {suffix} files such as {file}. Save it as {_SAVE_AS[suffix]}.")
+    if suffix in TABLES:
+        return table_part(tables.open_table(file, notes), data, notes)
+    if suffix in (".npy", ".npz"):
+        return (arrays.array_part if suffix == ".npy" else arrays.archive_part)(file, data, notes)
+    if suffix == ".hea":
+        return signals.wfdb_part(file, notes)
+    head = file.head()
+    start = [line for line in head if line.strip()][:_LINES_JUDGED]
+    if suffix == ".ts" and (data.kind != Kind.TEXT or "@data" in start):
+        return signals.ts_part(file, data, notes)
+    if suffix in nucleotides.FASTA | nucleotides.FASTQ or _looks_like_reads(start):
+        fastq = suffix in nucleotides.FASTQ or (bool(start) and start[0].startswith("@"))
+        as_text = data.kind == Kind.TEXT and not _looks_like_reads(start)
+        return nucleotides.nucleotide_part(file, fastq, notes, as_text)
+    return _plain_part(file, head, start, data, notes)
+
+
+def _plain_part(file: File, head: list[str], start: list[str], data: Data, notes: Notes) -> Part:
+    kind, named = data.kind, data.columns or data.time_column or data.id_column or data.rows
+    if not start or (kind == Kind.TEXT and not named):
+        return plain.text_part(file)
+    if kind == Kind.DNA or (not kind and nucleotides.looks_like_dna(start)):
+        return plain.lines_part(file, Kind.DNA, lambda line, where: nucleotides.as_dna(line, where, notes))
+    if kind != Kind.SERIES and not named and plain.looks_like_events(start):
+        return plain.lines_part(file, Kind.EVENTS, plain.event_list)
+    if named or kind == Kind.SERIES or _looks_like_table(head, start):
+        return table_part(tables.open_table(file, notes), data, notes)
+    if file.suffix == ".log" or logs.looks_like_log(start):
+        return logs.log_part(file, start, notes)
+    return plain.lines_part(file, Kind.EVENTS, plain.event_list) if kind == Kind.EVENTS else plain.text_part(file)
+
+
+def _looks_like_reads(start: Sequence[str]) -> bool:
+    return len(start) > 1 and start[0].startswith((">", "@")) and nucleotides.looks_like_dna(start[1:2])
+
+
+def _looks_like_table(head: Sequence[str], start: Sequence[str]) -> bool:
+    """Prose has commas too, so a table needs columns of numbers or a familiar heading."""
+    numbers = Numbers()
+    if (guess := tables.guess_separator(head)) is None:
+        return len(start) > 1 and all(map(numbers.is_number, start[1:]))
+    rows = [cells for _, cells in guess[1]]
+    if any(
+        plain_name(cell) in tables.KNOWN_NAMES for cells in rows[:5] for cell in cells if re.fullmatch(r"\S+", cell)
+    ):
+        return True
+    return 2 * sum(numbers.is_number(cell) or numbers.is_gap(cell) for cell in rows[-1]) >= len(rows[-1]) and any(
+        map(numbers.is_number, rows[-1])
+    )

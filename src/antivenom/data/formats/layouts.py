@@ -1,0 +1,189 @@
+"""What a table holds, judged from its column names and first rows."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from antivenom.core.choices import Kind, Rows
+from antivenom.core.data import Data
+from antivenom.core.errors import InputError
+from antivenom.data.formats.cells import Numbers
+from antivenom.data.formats.logs import alert_label
+from antivenom.data.formats.nucleotides import as_dna, looks_like_dna
+from antivenom.data.formats.plain import event_list, looks_like_events
+from antivenom.data.formats.roles import Roles
+from antivenom.data.formats.series_tables import series_by_row, series_by_step
+from antivenom.data.formats.tables import IDS, LABELS, TEXTS, TIMES, Table
+from antivenom.data.records import Notes, Part, Picture, Record, Series, label_of, plain_name
+
+_VARIABLES = ("parameter", "variable", "channel", "signal", "sensor", "metric", "measurement", "feature", "name")
+_VALUES = ("value", "valuenum", "reading", "result")
+_EVENTS = ("eventtemplate", "event", "eventid", "eventtype", "activity")
+_SHORTEST_ROW_SERIES, _MOST_CLASSES = 16, 100
+
+
+def table_part(table: Table, data: Data, notes: Notes) -> Part:
+    numbers = Numbers((cell for cells in table.start[:50] for cell in cells[:50]), data.missing)
+    roles = Roles(table, numbers, id=table.find(IDS, data.id_column), time=table.find(TIMES, data.time_column))
+    roles.label = None if data.labels else table.find(LABELS, data.label_column)
+    named = [table.find((), name) for name in data.columns]
+    free = [column for column in range(len(table.columns)) if column not in roles.taken]
+    chosen = [column for column in named if column is not None] or free
+    event = table.find(_EVENTS) if not named else chosen[0]
+    if data.kind != Kind.TEXT and event is not None and _holds_single_events(table, event, data, bool(named)):
+        return _event_rows(roles, event, notes)
+    if (whole := _whole_items(roles, chosen, data, bool(named))) is not None:
+        return _item_rows(roles, *whole, notes)
+    variable, value = table.find(_VARIABLES), table.find(_VALUES)
+    if variable is not None and value is not None and roles.time is not None:
+        roles.variable, roles.values = variable, [value]
+        return series_by_step(roles, data, notes)
+    # A column without a heading is the row number that pandas and R write.
+    roles.values = [c for c in chosen if named or (_is_numeric(roles, c) and not _is_row_number(table.columns[c]))]
+    if not roles.values:
+        raise InputError(
+            f"Cannot tell which column of {table.file} to read. Pass --column with one of: {table.listing}."
+        )
+    if not _rows_are_series(roles, data):
+        roles.time = _date_column(roles, free) if roles.time is None else roles.time
+        return series_by_step(roles, data, notes)
+    if roles.label is None and not table.has_header and not data.labels:
+        roles.label = next((c for c in (0, len(table.columns) - 1) if _holds_classes(roles, c)), None)
+        roles.values = [column for column in roles.values if column != roles.label]
+    return series_by_row(roles)
+
+
+def _is_row_number(name: str) -> bool:
+    return plain_name(name) in ("", "unnamed0", "index", "indexlevel0", "lineid")
+
+
+def _is_numeric(roles: Roles, column: int) -> bool:
+    cells = [cell for cell in roles.table.first_values(column)[:20] if not roles.numbers.is_gap(cell)]
+    return 2 * sum(map(roles.numbers.is_number, cells)) >= len(cells)
+
+
+def _date_column(roles: Roles, free: list[int]) -> int | None:
+    dated = (c for c in free if c not in roles.values and roles.table.first_values(c))
+    return next((c for c in dated if re.match(r"\s*\d+[-/.:]\d+[-/.:]\d", str(roles.table.first_values(c)[0]))), None)
+
+
+def _holds_classes(roles: Roles, column: int) -> bool:
+    labels = [label_of(cell) or "" for cell in roles.table.first_values(column)]
+    distinct = set(labels)
+    whole = all(label.lstrip("-").isdecimal() for label in distinct) or column not in roles.values
+    return whole and len(distinct) <= min(_MOST_CLASSES, max(len(labels) // 2, 2))
+
+
+def _rows_are_series(roles: Roles, data: Data) -> bool:
+    if data.rows:
+        return data.rows == Rows.SERIES
+    stems = {re.sub(r"\d+$", "#", roles.table.columns[column]) for column in roles.values}
+    numbered = len(stems) == 1 and stems.pop().endswith("#")
+    return roles.time is None and numbered and len(roles.values) >= _SHORTEST_ROW_SERIES
+
+
+def _holds_single_events(table: Table, column: int, data: Data, named: bool) -> bool:
+    values = table.first_values(column)
+    if any(isinstance(value, list) for value in values) or looks_like_events([str(value) for value in values]):
+        return False
+    if named or data.kind:
+        return data.kind == Kind.EVENTS
+    return plain_name(table.columns[column]) == "eventtemplate" or len(set(map(str, values))) > 2
+
+
+def _whole_items(roles: Roles, chosen: list[int], data: Data, named: bool) -> tuple[int, Kind] | None:
+    """The column whose cells are whole items, if there is one."""
+    kinds = {column: kind for column in chosen if (kind := _kind_of_cells(roles, column, data.kind))}
+    if data.kind in (Kind.DNA, Kind.EVENTS) and data.kind not in kinds.values():
+        kinds = {column: Kind(data.kind) if kind is Kind.TEXT else kind for column, kind in kinds.items()}
+    usual = [column for name in TEXTS for column in kinds if plain_name(roles.table.columns[column]) == name]
+    structured = [column for column, kind in kinds.items() if kind is not Kind.TEXT]
+    numeric = any(roles.table.first_values(c) and _is_numeric(roles, c) for c in chosen if c not in kinds)
+    fits_series = numeric and (roles.time is not None or len(chosen) - len(kinds) > 1) and data.kind != Kind.TEXT
+    if not usual and not structured and (fits_series or data.kind == Kind.SERIES):
+        return None
+    candidates = list(kinds) if named else usual[:1] or structured or _wordiest(roles.table, list(kinds))
+    if len(candidates) > 1:
+        names = " and ".join(repr(roles.table.columns[column]) for column in candidates)
+        raise InputError(f"{names} in {roles.table.file} each hold whole items. Pass --column with one of them.")
+    return (candidates[0], kinds[candidates[0]]) if candidates else None
+
+
+def _wordiest(table: Table, columns: list[int]) -> list[int]:
+    return [c for c in columns if any(" " in value.strip() for value in table.first_values(c))] or columns
+
+
+def _kind_of_cells(roles: Roles, column: int, asked: Kind | str | None) -> Kind | None:
+    values = roles.table.first_values(column)[:50]
+    if not values:
+        return None
+    if all(isinstance(value, bytes) or (isinstance(value, dict) and "bytes" in value) for value in values):
+        return Kind.IMAGES
+    if all(isinstance(value, list) for value in values):
+        entries = [entry for value in values for entry in value if entry is not None]
+        if any(isinstance(entry, dict) for entry in entries):
+            return None
+        discrete = all(isinstance(entry, str | int) for entry in entries)
+        return Kind.EVENTS if discrete and asked != Kind.SERIES else Kind.SERIES
+    if not all(isinstance(value, str) for value in values) or _is_numeric(roles, column) or asked == Kind.SERIES:
+        return None
+    return Kind.DNA if looks_like_dna(values) else Kind.EVENTS if looks_like_events(values) else Kind.TEXT
+
+
+def _item_rows(roles: Roles, column: int, kind: Kind, notes: Notes) -> Part:
+    table, roles.values, roles.time = roles.table, [column], None
+    if roles.label is None and not table.has_header and len(table.columns) == 2 and _holds_classes(roles, 1 - column):
+        roles.label = 1 - column
+    readers: dict[Kind, Callable[[Any, str], Any]] = {
+        Kind.TEXT: lambda cell, _: str(cell),
+        Kind.DNA: lambda cell, where: as_dna(str(cell), where, notes),
+        Kind.EVENTS: event_list,
+        Kind.SERIES: lambda cell, where: _series(cell, where, roles.numbers),
+        Kind.IMAGES: _picture,
+    }
+
+    def records() -> Iterator[Record]:
+        for line, cells in table.rows():
+            cell = cells[column]
+            if cell is None or cell == [] or (isinstance(cell, str) and not cell.strip()):
+                notes.count(f"Rows with nothing in {table.columns[column]!r}, skipped")
+            else:
+                yield Record(readers[kind](cell, table.where(line, column)), roles.label_in(cells), roles.id_in(cells))
+
+    return Part(kind, table.format, records, roles.described(kind))
+
+
+def _series(cell: Any, where: str, numbers: Numbers) -> Series:
+    grid = np.array(cell, object)
+    if grid.ndim not in (1, 2):
+        raise InputError(f"{where} is not a list of numbers, or of equally long lists of them.")
+    values = numbers.read(grid.ravel(), lambda _: where).reshape(len(grid), -1)
+    return Series(values.T if grid.ndim == 2 and grid.shape[1] > len(grid) else values, ())
+
+
+def _picture(cell: Any, where: str) -> Picture:
+    content = cell.get("bytes") if isinstance(cell, dict) else cell
+    if not isinstance(content, bytes):
+        raise InputError(f"{where} holds no image bytes. If it names a file, give the folder of images instead.")
+    return Picture(content, where)
+
+
+def _event_rows(roles: Roles, column: int, notes: Notes) -> Part:
+    """One event in each row: a log, or with an id column, one sequence for each id. Rows stay in their order."""
+    table, roles.values, roles.time = roles.table, [column], None
+    marks_alerts = roles.label is not None and "-" in table.first_values(roles.label)
+
+    def label(cells: Any) -> str | None:
+        found = roles.label_in(cells)
+        return alert_label(found) if marks_alerts and found else found
+
+    def records() -> Iterator[Record]:
+        for name, rows, _ in roles.groups(limit=None if roles.id is not None else 1):
+            events = [cells[column] for _, cells in rows if not roles.numbers.is_gap(cells[column])]
+            notes.count("Rows without an event, skipped", len(rows) - len(events))
+            if events:
+                yield Record(event_list(events), roles.one_label([label(cells) for _, cells in rows], notes), name)
+
+    return Part(Kind.EVENTS, table.format, records, roles.described("event"), is_log=roles.id is None)

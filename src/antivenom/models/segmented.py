@@ -1,0 +1,91 @@
+"""A causal sequence model as a Target whose streams can be cut, padded and batched freely."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from antivenom.core.carry import Carry
+from antivenom.core.choices import Goal
+from antivenom.core.errors import InputError
+from antivenom.core.spaces import SeriesSpace, TokenSpace, sample_inputs
+from antivenom.core.target import EVERY_POSITION, Edit, Record, Run, Tier
+from antivenom.models.module_target import ModuleTarget
+from antivenom.models.passage import Passage
+
+# Long inputs pass through all layers a segment at a time, so that working memory does not grow with length.
+_SEGMENT_TOKENS = 1024
+_SHORTEST_SEGMENT = 128
+
+
+class SegmentedTarget(ModuleTarget):
+    space: TokenSpace | SeriesSpace
+    takes_mask = True
+
+    def __init__(self, module: nn.Module, space: TokenSpace | SeriesSpace, name: str, family: str, goal: Goal) -> None:
+        super().__init__(module, space, name, family, goal)
+        self.tiers |= {Tier.STREAMABLE}
+        with torch.no_grad():
+            self._carry_names = set(self.run(sample_inputs(space, 1, 1)).carry or ())
+
+    def _features(self, embeddings: Tensor, passage: Passage, counts: Tensor) -> Tensor:
+        """For one segment. `counts` holds each step's place in its stream, from 1."""
+        raise NotImplementedError
+
+    def _read_out(self, features: Tensor, passage: Passage) -> Tensor:
+        """From the features at the positions asked for, which for a classifier are none."""
+        raise NotImplementedError
+
+    def run(
+        self,
+        inputs: Tensor | None = None,
+        mask: Tensor | None = None,
+        carry: Carry | None = None,
+        *,
+        embeddings: Tensor | None = None,
+        record: Record | None = None,
+        edits: Sequence[Edit] = (),
+        positions: slice = EVERY_POSITION,
+    ) -> Run:
+        sequence = self._checked_sequence(inputs, embeddings)
+        batch, length = sequence.shape[:2]
+        mask = self._checked_mask(mask, sequence)
+        passage = Passage(self._checked_carry(carry), record, edits, length)
+        passage.carried["position"] = passage.resume("position", sequence.new_zeros((), dtype=torch.long), (batch,))
+        wanted = torch.zeros(length, dtype=torch.bool)
+        wanted[positions] = self.goal is Goal.NEXT
+        # A gradient keeps every segment's activations, so cutting would only cost time.
+        whole = (record and record.operands) or self.module.training
+        size = length if whole else max(_SHORTEST_SEGMENT, _SEGMENT_TOKENS // batch)
+        features = []
+        for start in range(0, length, size):
+            here = slice(start, start + size)
+            hidden = self._run_segment(
+                passage, sequence[:, here], inputs is None, None if mask is None else mask[:, here]
+            )
+            features.append(hidden if wanted[here].all() else hidden[:, wanted[here]])
+        output = self._read_out(torch.cat(features, 1), passage)
+        return Run(output, Carry(passage.carried), passage.finish())
+
+    def _run_segment(self, passage: Passage, piece: Tensor, embedded: bool, mask: Tensor | None) -> Tensor:
+        real = piece.new_ones(piece.shape[:2], dtype=torch.bool) if mask is None else mask
+        counts = passage.carried["position"][:, None] + real.cumsum(1)
+        if self.max_length is not None and counts.max() > self.max_length:
+            raise InputError(f"{self.name} holds at most {self.max_length} tokens; this stream is longer.")
+        if mask is not None:
+            piece = piece.where(mask if piece.ndim == 2 else mask[..., None], 0)
+        with passage.segment(mask):
+            hidden = self._features(piece if embedded else self.embed(piece), passage, counts)
+        passage.carried["position"] = counts[:, -1].clone()
+        return hidden if mask is None else hidden.where(mask[..., None], 0)
+
+    def _checked_sequence(self, inputs: Tensor | None, embeddings: Tensor | None) -> Tensor:
+        sequence, space = self._either(inputs, embeddings), self.space
+        width = space.table.shape[1] if isinstance(space, TokenSpace) else space.width
+        ids = isinstance(space, TokenSpace) and embeddings is None
+        if sequence.ndim < 2 or sequence.shape[2:] != (() if ids else (width,)) or not sequence.numel():
+            tokens = "token ids as (batch, length) or embeddings" if isinstance(space, TokenSpace) else "series"
+            raise InputError(
+                f"Expected {tokens} as (batch, length, {width}), with at least one step, not {tuple(sequence.shape)}."
+            )
+        return sequence

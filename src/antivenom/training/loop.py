@@ -1,0 +1,92 @@
+"""The one training loop."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from antivenom.core.errors import InputError
+from antivenom.core.recipe import Progress
+from antivenom.training.snapshot import Snapshot
+
+_VALIDATIONS, _WARM_UP_SHARE, _WEIGHT_DECAY = 24, 0.04, 0.1
+_SECONDS_BETWEEN_SNAPSHOTS = 30
+_NARROWEST_ORTHOGONALISED = 16
+
+
+@dataclass(frozen=True)
+class Course:
+    loss: Callable[[int], Tensor]  # at a step; torch's random numbers are seeded for that step
+    validation_loss: Callable[[], float]
+    steps: int
+    rate: float
+    seed: int
+
+
+def fit(module: nn.Module, course: Course, snapshot: Snapshot, report: Callable[[int, float], None]) -> None:
+    """Train, and leave the module frozen with the weights that validated best. `snapshot` keeps the record."""
+    optimisers = _optimisers(module.requires_grad_(), course.rate)
+    snapshot.restore(module, optimisers)
+    record, every = snapshot.record, -(-course.steps // _VALIDATIONS)
+    constrained = [layer.constrain for layer in module.modules() if callable(getattr(layer, "constrain", None))]
+    saved = before = time.monotonic()
+    with torch.random.fork_rng(range(torch.cuda.device_count() * next(module.parameters()).is_cuda)):
+        for step in range(record.step, course.steps):
+            torch.manual_seed(int(np.random.SeedSequence([course.seed, step]).generate_state(1)[0]))
+            loss = _descend(module.train(), optimisers, course, step)
+            for constrain in constrained:
+                constrain()  # type: ignore[operator]
+            record.step, record.recent = step + 1, [*record.recent, loss]
+            if record.step % every == 0 or record.step == course.steps:
+                _validate(module.eval(), course, snapshot)
+            now = time.monotonic()
+            record.seconds, before = record.seconds + now - before, now
+            if now - saved > _SECONDS_BETWEEN_SNAPSHOTS:
+                snapshot.save(module, optimisers)
+                saved = now
+            report(record.step, loss)
+    module.eval().requires_grad_(False).load_state_dict(snapshot.best)
+
+
+def _optimisers(module: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
+    """Muon for the hidden matrices, which trains small models in far fewer steps, and Adam for the rest.
+
+    Decay would pull the recurrences' own parameters toward short memory, so only the matrices have it.
+    """
+    matrices = [
+        layer.weight
+        for name, layer in module.named_modules()
+        if isinstance(layer, nn.Linear) and min(layer.weight.shape) >= _NARROWEST_ORTHOGONALISED and "layers" in name
+    ]
+    taken = set(matrices)
+    adam = torch.optim.Adam([p for p in module.parameters() if p not in taken], rate, (0.9, 0.98), fused=True)
+    return (
+        [adam, torch.optim.Muon(matrices, rate, _WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")] if matrices else [adam]
+    )
+
+
+def _descend(module: nn.Module, optimisers: list[torch.optim.Optimizer], course: Course, step: int) -> float:
+    module.zero_grad()
+    with torch.enable_grad():
+        (loss := course.loss(step)).backward()
+    if not torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0).isfinite():
+        raise InputError(f"Training diverged at step {step + 1}. Use a --rate below {course.rate:g}, in a new --out.")
+    share = min((step + 1) / (_WARM_UP_SHARE * course.steps), 1, (1 - step / course.steps) / (1 - _WARM_UP_SHARE))
+    for optimiser in optimisers:
+        optimiser.param_groups[0]["lr"] = share * course.rate
+        optimiser.step()
+    return loss.item()
+
+
+def _validate(module: nn.Module, course: Course, snapshot: Snapshot) -> None:
+    record = snapshot.record
+    with torch.no_grad():
+        loss = course.validation_loss()
+    if not snapshot.best or loss <= min((each.validation_loss for each in record.history), default=math.inf):
+        snapshot.best, record.kept_step = {name: t.clone() for name, t in module.state_dict().items()}, record.step
+    record.history.append(Progress(step=record.step, training_loss=float(np.mean(record.recent)), validation_loss=loss))
+    record.recent = []
