@@ -123,7 +123,9 @@ def test_a_wfdb_record_is_read_in_physical_units(tmp_path):
     import wfdb
 
     signal = np.sin(np.arange(200) / 9).reshape(100, 2)
-    wfdb.wrsamp("r", 250, ["mV"] * 2, ["I", "II"], signal, fmt=["16"] * 2, write_dir=str(tmp_path))
+    wfdb.write_signals(
+        tmp_path / "r", signal, fs=250, kind="physical", formats="16", channel_names=["I", "II"], units=["mV"] * 2
+    )
     for path in (tmp_path, tmp_path / "r", tmp_path / "r.dat"):
         series = only_series(path)
         assert series.channels == ("I", "II")

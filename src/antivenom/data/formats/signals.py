@@ -51,24 +51,27 @@ def wfdb_part(file: File, notes: Notes) -> Part:
     # An absolute path, so that wfdb cannot take it for the address of a remote record.
     record = str(file.path.resolve().with_suffix(""))
 
-    def read(reader: Any, *arguments: Any, **options: Any) -> Any:
+    def read(reader: Any, **options: Any) -> Any:
         try:
-            return reader(record, *arguments, **options)
+            return reader(record, **options)
         except Exception as error:  # wfdb raises bare Exceptions, among others
             raise InputError(f"Cannot read the WFDB record {file}: {first_line(error)}") from error
 
-    header = read(wfdb.rdheader)
+    header = read(wfdb.read_header)
+    if not header.n_signals:
+        raise InputError(f"The WFDB record {file} has no signals.")
     notes.say(f"Sampled at {header.fs:g} Hz, in physical units.")
+    length = header.n_frames  # a header may leave it out
 
     def records() -> Iterator[Record]:
         if file.path.with_suffix(".atr").is_file():
-            for symbol, count in Counter(read(wfdb.rdann, "atr").symbol).most_common():
+            for symbol, count in Counter(read(wfdb.read_annotations, annotator="atr").symbol).most_common():
                 notes.count(f"Annotations {symbol!r}, not used", count)
-        for start in range(0, header.sig_len or 1, PIECE_STEPS):
-            stop = min(start + PIECE_STEPS, header.sig_len) if header.sig_len else None
-            piece = read(wfdb.read_record, sampfrom=start, sampto=stop)
-            if piece.p_signal is not None:
-                names = () if None in piece.sig_name else tuple(piece.sig_name)
-                yield Record(Series(piece.p_signal, names), continues=start > 0)
+        for start in range(0, length or 1, PIECE_STEPS):
+            stop = min(start + PIECE_STEPS, length) if length else None
+            piece = read(wfdb.read_record, layout="uniform", start=start, stop=stop)
+            names = tuple(signal.name for signal in piece.metadata.signals)
+            distinct = all(names) and len(set(names)) == len(names)
+            yield Record(Series(piece.signals.values, names if distinct else ()), continues=start > 0)
 
     return Part(Kind.SERIES, "WFDB", records)
