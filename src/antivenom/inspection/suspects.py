@@ -22,7 +22,7 @@ class Gaps(NamedTuple):
     accuse: float
 
 
-DECAY_GAPS, RESONANCE_GAPS, WEIGHT_GAPS = Gaps(30, 100), Gaps(10, 20), Gaps(6, 12)
+DECAY_GAPS, RESONANCE_GAPS, WEIGHT_GAPS = Gaps(30, 100), Gaps(10, 20), Gaps(5, 10)
 NEVER = 1e6  # steps of half-life, far beyond any training length
 _SLOW, _NO_DECAY = 1e-4, 1e-8  # |A|; at the second, even a step size of one loses nothing in float32
 _RESONANT = 10  # radians turned while the amplitude falls by e
