@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 import json
@@ -57,8 +58,9 @@ DNA = [("ACGTACGTAC", "1"), ("GGGTTTAAAC", "0")]
         ("a.jsonl", '{"seq": "ACGTACGTAC", "label": 1}\n\n{"label": 0, "seq": "GGGTTTAAAC"}\n'),
         ("a.json", '[{"seq": "ACGTACGTAC", "label": 1},\n{"seq": "GGGTTTAAAC", "label": 0}]'),
         ("a.csv.gz", gzip.compress(b"sequence,label\nACGTACGTAC,1\nGGGTTTAAAC,0\n", mtime=0)),
+        ("a.csv", "\n" * 300 + "sequence,label\nACGTACGTAC,1\nGGGTTTAAAC,0\n"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_labelled_dna_is_the_same_however_it_was_saved(name, content, write):
     assert read(write(name, content)) == ("dna", DNA)
@@ -202,12 +204,203 @@ def test_what_is_passed_over_is_said(write, tmp_path):
         ("a.zip", "PK", "archive"),
         ("a.txt.gz", gzip.compress(b"text " * 99, mtime=0)[:20], "Cannot read"),
         ("a.xlsx", "PK", "Save it as CSV"),
+        ("a.csv", "t,ticker,close\n0,A,1\n0,B,100\n1,A,2\n1,B,101\n", "--id-column"),
+        ("a.csv", "t,x,x\n0,1,5\n1,2,6\n", "two columns named 'x'"),
+        ("a.csv", "sequence,label\n,1\n,0\n", "--column"),
+        ("a.ts", "@data\n?,?,?\n", "only gaps"),
+        ("a.jsonl", '{"messages": [{"content": "hi"}], "source": "the web"}\n', "--column"),
+        ("a.jsonl", '{"text": "a b"}\n' * 60 + '{"text": {"a": 1}}\n', "line 61.*not text"),
     ],
-    ids=range(17),
+    ids=range(23),
 )
 def test_what_would_be_misread_is_refused_by_cause(name, content, message, write):
     with pytest.raises(av.InputError, match=message):
         av.describe(write(name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.md", "# Results\n\n| name | time |\n|---|---|\n| a | 1 |\n| b | 2 |\n"),
+        ("a.py", "x = 1, 2\ny = 3, 4\n"),
+        ("a.txt", "Time, he said, is short.\nWell, it rained, a lot.\n"),
+        ("a.txt", "It began in May, 1850\nIt ended in June, 1851\n"),
+        ("a.txt", "the cat\nthe dog\nsee it\n12 13\n"),
+        ("a.txt", "[00:00:01] Hello, everyone.\n[00:00:05] Shall we start?\n"),
+    ],
+    ids=range(6),
+)
+def test_documents_are_not_taken_for_tables_or_logs(name, content, write):
+    assert read(write(name, content)) == ("text", [(content, None)])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "great film,pos\nawful,neg\nTime,pos\nno,neg\n"),
+        ("a.tsv", "pos\tgreat film\nneg\tawful\npos\tTime\nneg\tno\n"),
+        ("a.csv", "review,sentiment\ngreat film,pos\nawful,neg\nTime,\uff30os\nno,neg\n"),
+    ],
+    ids=range(3),
+)
+def test_labelled_text_keeps_its_first_row(name, content, write):
+    assert read(write(name, content))[1] == [("great film", "pos"), ("awful", "neg"), ("Time", "pos"), ("no", "neg")]
+
+
+def test_a_guessed_header_is_said(write):
+    assert "first row" in av.describe(write("a.csv", "tweet\nhello there\nnice day\n")).notes[0]
+
+
+def test_stray_quotation_marks_in_a_tsv_stay_in_their_row(write):
+    texts = ['"Great" film', '"never closed', "plain", 'closed here"', 'so "bad']
+    raw = write("a.tsv", "text\tlabel\n" + "".join(f"{text}\t1\n" for text in texts))
+    assert [text for text, _ in read(raw)[1]] == texts
+
+
+@pytest.mark.parametrize("separator", ["\t", ","])
+@pytest.mark.parametrize("order", [1, -1])
+def test_quoted_cells_are_read_as_written(separator, order, write):
+    texts = ['say "hi" now', "two\nlines", "a\ttab, a comma", '"odd\n\nend', "plain words"]
+    rows = [["text", "label"], *([text, "1"] for text in texts)]
+    csv.writer(content := io.StringIO(), delimiter=separator).writerows(row[::order] for row in rows)
+    assert [text for text, _ in read(write("a.csv", content.getvalue()))[1]] == texts
+
+
+def test_one_column_keeps_its_commas(write):
+    assert read(write("a.csv", "text\nwell, it is\nso, then\n"))[1] == [("well, it is", None), ("so, then", None)]
+    assert read(write("b.csv", "Sequence\n5 22 5\n11 9 9\n"))[0] == "events"
+    assert only_series(write("c.csv", "x\n1,5\n2,25\n")).values.tolist() == [[1.5], [2.25]]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("2024-01-01,,\n2024-01-02,3,4\n2024-01-03,6,7\n", [[[nan, nan], [3, 4], [6, 7]]]),
+        ("2024-01-01,NA\n2024-01-02,3\n2024-01-03,6\n", [[[nan], [3], [6]]]),
+        ("unique_id,ds,y\na,1,10\na,2,12\nb,1,3\n", [[[10], [12]], [[3]]]),
+        ("t,x,y\n0,1,2.5\n1,2,3.5\n", [[[1, 2.5], [2, 3.5]]]),
+        ("country,2019,2020,2021\nFR,1,2,3\nDE,4,5,6\n", [[[1], [2], [3]], [[4], [5], [6]]]),
+        ("shop,2024-01-01,2024-01-02,2024-01-03\nA,1,2,3\n", [[[1], [2], [3]]]),
+        ("year,month,temp\n2020,1,5\n2020,2,6\n2021,1,7\n", [[[5], [6], [7]]]),
+        ("id,date,x\n1,2024-01-01,5\n2,2024-01-02,6\n", [[[5], [6]]]),
+        ("id,t,x\n1.1,0,1\n1.10,0,5\n", [[[1]], [[5]]]),
+    ],
+    ids=range(9),
+)
+def test_common_layouts_of_series(content, expected, write):
+    kind, found = read(write("a.csv", content))
+    assert kind == "series"
+    np.testing.assert_equal([series.values.tolist() for series, _ in found], expected)
+
+
+def test_a_channel_has_one_spelling_in_all_series(write):
+    assert list(av.describe(write("a.csv", "id,t,variable,value\na,0,HR,1\nb,0,hr,2\n")).channels) == ["HR"]
+
+
+def test_rows_of_any_length_are_whole(write):
+    _, found = read(write("a.tsv", "".join(f"{label}" + "\t0.123456789" * 8000 + "\n" for label in (1, 2))))
+    assert [(len(series.values), label) for series, label in found] == [(8000, "1"), (8000, "2")]
+
+
+@pytest.mark.parametrize(
+    ("content", "kind", "first"),
+    [
+        ('{"start": "2024-01-01", "target": [1.5, 2]}\n', "series", "0: 1.5 2"),
+        ("[1, 2, 3]\n[4, 5]\n", "events", "1 2 3"),
+        ('{"text": "a b", "source": "x y"}\n{"text": 5, "source": "x y"}\n', "text", "a b"),
+        ('{"text": "a \\ud83d b", "label": "1e+00"}\n', "text", "[1] a ? b"),
+    ],
+    ids=range(4),
+)
+def test_json_lines(content, kind, first, write):
+    found = av.describe(write("a.jsonl", content))
+    assert (found.kind, found.preview[0]) == (kind, first) and found.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"step": "1h"}, {"columns": "x"}, {"label_column": "x"}, {"id_column": "x"}, {"missing": -1}, {"rows": "steps"}],
+)
+def test_an_option_that_would_do_nothing_is_refused(option, write):
+    with pytest.raises(av.InputError, match="does not apply"):
+        av.describe(av.Data(write("a.fa", ">a\nACGTACGTAC\n"), **option))
+
+
+def npy(array):
+    np.save(content := io.BytesIO(), array)
+    return content.getvalue()
+
+
+def test_column_picks_channels(write):
+    assert only_series(write("a.npy", npy(np.arange(12).reshape(4, 3))), columns="1").values.sum() == 22
+    assert only_series(write("a.csv", "t,x,y\n0,1,0\n1,2,1\n"), columns=["x", "y"]).channels == ("x", "y")
+
+
+ROW, GRID = '{"text": "a b"}\n', npy(np.ones((2, 20)))
+FOLDERS = {
+    "strays among documents": (
+        {**{f"{i}.txt": "Some prose.\n" for i in range(6)}, "n.txt": "1\n2\n", "settings.json": '{\n"a": 1\n}'},
+        (7, {}, {}),
+    ),
+    "shards": (
+        {"dataset_infos.json": '{"default": {}}', "data/train/0.jsonl": ROW, "data/test/0.jsonl": ROW},
+        (2, {}, {"train": 1, "test": 1}),
+    ),
+    "an index": ({"g.fa": ">a\nACGTACGTAC\n", "g.fa.fai": "a\t10\t3\t10\t11\n"}, (1, {}, {})),
+    "wrapped splits": (
+        {"set/train/cat/a.png": png(1), "set/test/dog/a.png": png(1)},
+        (2, {"cat": 1, "dog": 1}, {"train": 1, "test": 1}),
+    ),
+    "a banner": (
+        {"train/cat/a.png": png(1), "test/dog/a.png": png(1), "banner.png": png(1)},
+        (3, {"cat": 1, "dog": 1}, {"train": 1, "test": 1}),
+    ),
+    "no classes": ({"images/a.png": png(1), "images/b.png": png(1)}, (2, {}, {})),
+    "captions and class names": (
+        {
+            "cat/a.png": png(1),
+            "dog/b.png": png(1),
+            "metadata.csv": "file_name,text\na.png,hi\n",
+            "labels.txt": "x\ny\n",
+        },
+        (2, {"cat": 1, "dog": 1}, {}),
+    ),
+    "labels without a header": (
+        {"a.png": png(1), "b.png": png(1), "labels.csv": "a.png,cat\nb.png,dog\n"},
+        (2, {"cat": 1, "dog": 1}, {}),
+    ),
+    "labels in each split": (
+        {f"{split}/a.png": png(1) for split in ("train", "test")}
+        | {"train/metadata.csv": "file_name,label\na.png,0\n", "test/metadata.csv": "file_name,label\na.png,1\n"},
+        (2, {"0": 1, "1": 1}, {"train": 1, "test": 1}),
+    ),
+    "arrays and labels in order": (
+        {"X_train.npy": GRID, "y_train.npy": npy(np.eye(2)), "X_test.npy": GRID, "test_labels.csv": "label\n1\n1\n"},
+        (4, {"0": 1, "1": 3}, {"train": 2, "test": 2}),
+    ),
+}
+
+
+@pytest.mark.parametrize(("files", "expected"), FOLDERS.values(), ids=FOLDERS)
+def test_common_folders(files, expected, write, tmp_path):
+    for name, content in files.items():
+        write(name, content)
+    found = av.describe(tmp_path)
+    assert (found.items, found.labels, found.splits) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"plot.png": png(1), "train.csv": "text,label\na b,0\n"}, "both images and train.csv"),
+        ({"X.npy": GRID, "y.npy": npy(np.arange(3))}, "3 labels, but .* 2 items"),
+    ],
+)
+def test_an_ambiguous_folder_is_refused(files, message, write, tmp_path):
+    for name, content in files.items():
+        write(name, content)
+    with pytest.raises(av.InputError, match=message):
+        av.describe(tmp_path)
 
 
 def test_a_decompression_bomb_is_refused(write, monkeypatch):

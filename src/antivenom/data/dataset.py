@@ -1,5 +1,6 @@
 """A file or folder as one stream of records of one kind."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,14 +13,29 @@ from antivenom.core.choices import Kind
 from antivenom.core.data import Data
 from antivenom.core.errors import InputError
 from antivenom.data.files import File, list_files
-from antivenom.data.formats.detection import is_foreign, open_part
-from antivenom.data.labels import LabelFile, is_label_file
+from antivenom.data.formats.detection import TABLES, is_foreign, open_part
+from antivenom.data.formats.plain import text_part
+from antivenom.data.labels import LabelFile, is_label_file, label_file_for
 from antivenom.data.pictures import IMAGE_SUFFIXES
-from antivenom.data.records import TEST, VALIDATION, Notes, Part, Picture, Record, label_of, split_in
+from antivenom.data.records import (
+    TEST,
+    VALIDATION,
+    Notes,
+    Part,
+    Picture,
+    Record,
+    Series,
+    label_of,
+    plain_name,
+    split_in,
+)
 
 LOG_WINDOW = 20  # lines
-_FEW_FILES = 100
+_FEW_FILES, _FEW_IMAGES = 100, 10
+_MOST = 0.75  # of a folder's files, for the rest to count as strays
 _ABOUT_THE_DATA = re.compile(r"(.*[-_])?readme|licen[sc]e(-[a-z]+)?|notice|sha256sums", re.I)
+_SIDECAR = re.compile(r"(dataset_(infos?|dict)|state)\.json|.*\.(fai|gzi|md5|vocab)|thumbs\.db|desktop\.ini", re.I)
+_WRAPPERS = ("data", "dataset", "images", "imgs", "img")  # folders that are not classes
 _PARSED_LOG = re.compile(r"_(structured|templates)\.csv$")  # as Loghub's parsers write beside a log
 
 
@@ -29,6 +45,7 @@ class Source:
     part: Part
     split: str | None
     folder: str | None  # of its class
+    labels: LabelFile | None = None
 
 
 @dataclass(frozen=True)
@@ -37,8 +54,11 @@ class Dataset:
     kind: Kind
     sources: Sequence[Source]
     notes: Notes
-    label_file: LabelFile | None = None
     class_folders: Sequence[str] = ()  # in the order that training code gives them, empty ones too
+
+    @property
+    def label_file(self) -> LabelFile | None:
+        return next((source.labels for source in self.sources if source.labels), None)
 
     def records(self) -> Iterator[Record]:
         """The items as the files hold them, long ones in pieces."""
@@ -64,11 +84,19 @@ class Dataset:
         return self
 
     def _records(self, source: Source) -> Iterator[Record]:
+        index, labels = -1, source.labels
         for record in source.part.records():
+            index += not record.continues
             label = record.label or source.folder
-            if self.label_file is not None:
-                label = self.label_file.find(record.name, source.file.plain)
+            if labels is not None:
+                label = labels.find(index, record.name, source.file.plain)
+                self.notes.count(f"Items that {labels.file.name} gives no label", not (label or record.continues))
             yield Record(record.value, label, record.name, record.continues, record.split or source.split)
+        if labels is not None and labels.ordered is not None and len(labels.ordered) != index + 1:
+            raise InputError(
+                f"{labels.file} has {len(labels.ordered):,} labels, but {source.file} has {index + 1:,} items. "
+                "Give a table of ids or file names, and labels."
+            )
 
     def _windows(self, lines: Iterator[Record]) -> Iterator[Record]:
         """A window has the label of its most unusual line."""
@@ -86,60 +114,146 @@ def is_normal(label: str) -> bool:
 
 
 def open_dataset(data: Data) -> Dataset:
-    path, notes = Path(data.path), Notes()
-    if path.suffix.lower() in (".dat", ".atr", "") and not path.is_dir() and path.with_suffix(".hea").is_file():
-        path = path.with_suffix(".hea")  # a WFDB record goes by any of its files, or by their stem
-    files, label_source = _without_label_file(list_files(path), data)
-    if label_source is not None:
-        data = replace(data, labels=label_source.path)
-    label_file = label_source and LabelFile(label_source, data, notes)
-    parts = _parts(files, replace(data, label_column=None) if label_file else data, notes)
-    if not parts:
+    path, notes = _record_header(Path(data.path)), Notes()
+    files, label_sources = _without_label_files(list_files(path), data)
+    # The labels are in another file, so no column of the data is taken for them.
+    reading = replace(data, labels=label_sources[0].path, label_column=None) if label_sources else data
+    if not (parts := _parts(files, reading, notes)):
         raise InputError(f"{path} is empty, or holds no files of data.")
-    if unread := [file.name for file in files if file not in parts and not _belongs_to_record(file, parts)]:
-        notes.say(f"Not read: {', '.join(unread[:5])}" + (f" and {len(unread) - 5:,} more." if unread[5:] else "."))
-    sources, folders = _placed(parts, path)
-    kind = sources[0].part.kind
+    kind = next(iter(parts.values())).kind
     if data.kind and data.kind != kind and not (data.kind == Kind.TEXT and kind.is_tokens):
         raise InputError(f"{path} holds {kind}, not {data.kind}.")
-    if folders and not label_file:
+    _refuse_idle_options(reading, list(parts.values()))
+    if data.columns:
+        parts = {file: _with_channels(part, data.columns, file) for file, part in parts.items()}
+    if unread := [file for file in files if file not in parts and not _belongs_to_record(file, parts)]:
+        more = f" and {len(unread) - 5:,} more" if unread[5:] else ""
+        notes.say(f"Not read: {', '.join(file.name for file in unread[:5])}{more}.")
+        if kind is Kind.IMAGES and not label_sources and any(file.suffix in TABLES for file in unread):
+            notes.say("A table of labels can be passed as --labels.")
+    sources, folders = _placed(parts, path)
+    if label_files := [LabelFile(file, data, notes) for file in label_sources]:
+        sources, folders = [replace(s, labels=label_file_for(s.file, label_files)) for s in sources], []
+    if folders:
         notes.say("An item without a label of its own takes the name of its subfolder.")
-    return Dataset(path.resolve().name, kind, sources, notes, label_file, () if label_file else folders)
+    return Dataset(path.resolve().name, kind, sources, notes, folders)
 
 
-def _without_label_file(files: list[File], data: Data) -> tuple[list[File], File | None]:
+def _record_header(path: Path) -> Path:
+    """A WFDB record goes by any of its files, or by their stem."""
+    if path.suffix.lower() not in (".dat", ".atr", "") or os.path.isdir(path):  # noqa: PTH112 (Path's can raise)
+        return path
+    header = path.with_suffix(".hea")
+    return header if os.path.isfile(header) else path  # noqa: PTH113
+
+
+def _without_label_files(files: list[File], data: Data) -> tuple[list[File], list[File]]:
     if data.labels:
         given = Path(data.labels)
         given = given if given.exists() or not Path(data.path).is_dir() else Path(data.path) / given
-        return [file for file in files if file.path.resolve() != given.resolve()], File(given, given.name)
-    found = [file for file in files if is_label_file(file)] if len(files) > 1 else []
-    if len(found) > 1:
-        raise InputError(f"{found[0]} and {found[1]} both look like labels. Name one's folder, or pass --labels.")
-    return [file for file in files if file not in found], next(iter(found), None)
+        resolved = given.resolve()
+        return [file for file in files if file.path.resolve() != resolved], [File(given, given.name)]
+    found = {file: None for file in files if len(files) > 1 and is_label_file(file, data)}
+    return [file for file in files if file not in found], list(found)
+
+
+def _refuse_idle_options(data: Data, parts: list[Part]) -> None:
+    roles, kind = {role for part in parts for role in part.columns.values()}, parts[0].kind
+    idle = {
+        "--column": data.columns and not roles and kind is not Kind.SERIES,
+        "--label-column": data.label_column and "label" not in roles,
+        "--id-column": data.id_column and "id" not in roles,
+        "--time-column": data.time_column and "time" not in roles,
+        "--dates": data.dates and "time" not in roles,
+        "--step": data.step and "time" not in roles,
+        "--rows": data.rows and kind is not Kind.SERIES and parts[0].format != "NumPy",
+        "--missing": data.missing and kind is not Kind.SERIES and "event" not in roles,
+    }
+    if option := next((option for option, is_idle in idle.items() if is_idle), None):
+        raise InputError(f"{option} does not apply to {data.path}, which is read as {kind} ({parts[0].format}).")
+
+
+def _with_channels(part: Part, chosen: Sequence[str], file: File) -> Part:
+    """Where there is no table, --column picks channels, by name or by their number from 0."""
+
+    def records() -> Iterator[Record]:
+        for record in part.records():
+            names = record.value.names
+            index = {plain_name(name): channel for channel, name in enumerate(names)}
+            if absent := [name for name in chosen if plain_name(name) not in index]:
+                raise InputError(f"{file} has no channel {absent[0]!r}. Its channels are: {', '.join(names[:30])}.")
+            kept = list(dict.fromkeys(index[plain_name(name)] for name in chosen))
+            yield record._replace(value=Series(record.value.values[:, kept], tuple(names[each] for each in kept)))
+
+    return part if part.columns else replace(part, records=records)
 
 
 def _parts(files: list[File], data: Data, notes: Notes) -> dict[File, Part]:
-    images = [file for file in files if file.suffix in IMAGE_SUFFIXES]
-    if images and (data.kind == Kind.IMAGES or (not data.kind and 2 * len(images) >= len(files))):
+    if images := _images(files, data):
         return {file: Part(Kind.IMAGES, "image files", partial(_picture, file)) for file in images}
-    if len(files) > 1:
-        names = {file.name for file in files}
-        derived = {file for file in files if _PARSED_LOG.search(file.name) and _PARSED_LOG.sub("", file.name) in names}
-        files = [file for file in files if file.suffix == ".hea"] or [
-            file
-            for file in files
-            if not (file in derived or _ABOUT_THE_DATA.fullmatch(file.plain.stem) or is_foreign(file))
-        ]
-    parts = {file: open_part(file, data, notes) for file in files}
-    kinds = Counter(part.kind for part in parts.values()).most_common()
-    if len(kinds) < 2:
+    parts = _opened(_data_files(files) if len(files) > 1 else files, data, notes)
+    if len({part.kind for part in parts.values()}) < 2:
         return parts
-    (kind, count), (other, _) = kinds[:2]
-    if count < 0.75 * len(parts) and data.kind not in dict(kinds):
+    kind = _main_kind(parts, data)
+    prose = {file.suffix for file, part in parts.items() if part.format == "text"} if kind is Kind.TEXT else set()
+    notes.clear()  # of what was said about the files now left out
+    return {
+        file: open_part(file, data, notes) if part.kind is kind else text_part(file)
+        for file, part in parts.items()
+        if part.kind is kind or file.suffix in prose  # among documents, one that is all numbers is a document too
+    }
+
+
+def _images(files: list[File], data: Data) -> list[File]:
+    """The image files, if they are the data."""
+    images = [file for file in files if file.suffix in IMAGE_SUFFIXES]
+    if data.kind or not images:
+        return images if data.kind == Kind.IMAGES else []
+    if 2 * len(images) < len(files):
+        return []
+    tables = [file for file in files if file.suffix in TABLES and not _SIDECAR.fullmatch(file.plain.name)]
+    beside = len(images) <= _FEW_IMAGES and len({file.plain.parent for file in images}) == 1
+    if tables and beside and not data.labels:  # they may be plots of the table
+        raise InputError(
+            f"{data.path} holds both images and {tables[0].name}. Name that file, pass it as --labels, or pass --kind."
+        )
+    return images
+
+
+def _data_files(files: list[File]) -> list[File]:
+    if headers := [file for file in files if file.suffix == ".hea"]:
+        return headers
+    names = {file.name for file in files}
+
+    def is_extra(file: File) -> bool:
+        parsed = _PARSED_LOG.search(file.name) and _PARSED_LOG.sub("", file.name) in names
+        return bool(parsed or _ABOUT_THE_DATA.fullmatch(file.plain.stem) or _SIDECAR.fullmatch(file.plain.name))
+
+    return [file for file in files if not is_extra(file) and not is_foreign(file)]
+
+
+def _opened(files: list[File], data: Data, notes: Notes) -> dict[File, Part]:
+    """A stray that cannot be read, such as a settings file among documents, is left out."""
+    suffixes, parts = Counter(file.suffix for file in files), {}
+    usual = [suffix for suffix, count in suffixes.items() if count >= _MOST * len(files)]
+    for file in files:
+        try:
+            parts[file] = open_part(file, data, notes)
+        except InputError:
+            if not usual or file.suffix in usual:
+                raise
+    return parts
+
+
+def _main_kind(parts: dict[File, Part], data: Data) -> Kind:
+    kinds = Counter(part.kind for part in parts.values())
+    if data.kind and Kind(data.kind) in kinds:
+        return Kind(data.kind)
+    (kind, count), (other, _) = kinds.most_common(2)
+    if count < _MOST * len(parts):
         one, another = (next(file for file, part in parts.items() if part.kind is each) for each in (kind, other))
         raise InputError(f"{one} holds {kind}, but {another} holds {other}. Name one of them, or pass --kind.")
-    kind = Kind(data.kind) if data.kind in dict(kinds) else kind
-    return {file: part for file, part in parts.items() if part.kind is kind}
+    return kind
 
 
 def _picture(file: File) -> Iterator[Record]:
@@ -150,26 +264,40 @@ def _belongs_to_record(file: File, parts: dict[File, Part]) -> bool:
     return file.suffix in (".dat", ".atr") and File(file.path.with_suffix(".hea"), f"{file.name[:-4]}.hea") in parts
 
 
+def _is_split(folder: str) -> bool:
+    return folder.isalpha() and split_in(folder) is not None
+
+
+def _wrappers(files: Sequence[File]) -> tuple[str, ...]:
+    """The folders around all the data: one that was zipped, or one such as data/."""
+    trails = {file.plain.parts[:-1] for file in files}
+    zipped, depth = any(file.member for file in files), 0
+    for level in zip(*trails, strict=False):
+        around_splits = all(trail[depth + 1 :] and _is_split(trail[depth + 1]) for trail in trails)
+        if len(set(level)) > 1 or _is_split(level[0]) or not (zipped or around_splits or level[0].lower() in _WRAPPERS):
+            break
+        depth += 1
+    return files[0].plain.parts[:depth]
+
+
 def _placed(parts: dict[File, Part], path: Path) -> tuple[list[Source], list[str]]:
     """Splits and classes, from the folders between `path` and each file."""
-    trails = {file: list(file.plain.parts[:-1]) for file in parts}
-    in_archive = any(file.member for file in parts)
-    while in_archive and len({(*trail, None)[0] for trail in trails.values()}) == 1 and all(trails.values()):
-        trails = {file: trail[1:] for file, trail in trails.items()}  # the folder that was zipped
-    in_splits = all(trail and trail[0].isalpha() and split_in(trail[0]) for trail in trails.values())
-    images = next(iter(parts)).suffix in IMAGE_SUFFIXES
-    classes = {file: (*trail[in_splits:], None)[0] for file, trail in trails.items()}
+    files = list(parts)
+    wrappers, images = _wrappers(files), files[0].suffix in IMAGE_SUFFIXES
+    trails = {file: file.plain.parts[len(wrappers) : -1] for file in files}
+    tops = sorted({trail[0] for trail in trails.values() if trail})
+    in_splits = bool(tops) and all(map(_is_split, tops))
+    classes = {file: next(iter(trail[in_splits:]), None) for file, trail in trails.items()}
     folders = {folder for folder in classes.values() if folder}
-    if images and folders and not in_archive:
-        root = path / next(iter(trails.values()))[0] if in_splits else path
+    if images and folders and not any(file.member for file in files):
+        root = path.joinpath(*wrappers, *tops[:in_splits])
         folders |= {sub.name for sub in root.iterdir() if sub.is_dir() and not sub.name.startswith((".", "__MACOSX"))}
-    if not images and (len(folders) < 2 or None in classes.values()):
+    if not images and (len(folders) < 2 or sum(map(bool, classes.values())) < _MOST * len(files)):
         folders = set()
-    sources = []
-    for file, part in parts.items():
-        by_name = None if images or len(parts) == 1 or folders else split_in(file.plain.stem)
-        split = split_in(trails[file][0]) if in_splits else by_name
-        sources.append(Source(file, part, split, label_of(classes[file]) if folders else None))
-    if not in_splits and 2 * sum(source.split is not None for source in sources) < len(sources):
-        sources = [replace(source, split=None) for source in sources]  # one contract may well be about a test
+    splits = {file: None if images or len(files) == 1 else split_in(file.plain.stem) for file in files}
+    if in_splits:
+        splits |= {file: split_in(trail[0]) for file, trail in trails.items() if trail}
+    elif 2 * sum(map(bool, splits.values())) < len(files):
+        splits = dict.fromkeys(files)  # one contract may well be about a test
+    sources = [Source(file, parts[file], splits[file], label_of(classes[file]) if folders else None) for file in files]
     return sources, [label_of(folder) or folder for folder in sorted(folders)]

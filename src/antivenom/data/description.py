@@ -12,7 +12,7 @@ from antivenom.core.errors import InputError
 from antivenom.data.dataset import Dataset
 from antivenom.data.labels import in_order
 from antivenom.data.pictures import decode
-from antivenom.data.records import Record, Series
+from antivenom.data.records import Record, Series, encodable
 
 _PREVIEWED, _IMAGES_DECODED, _MOST_EVENTS = 3, 32, 100_000
 _UNITS = {Kind.TEXT: "characters", Kind.DNA: "bases", Kind.EVENTS: "events", Kind.SERIES: "steps"}
@@ -78,6 +78,8 @@ def describe(dataset: Dataset) -> Description:
     lengths[length] += 1
     lengths[0] -= 1  # counted before the first item
     steps = sum(length * count for length, count in lengths.items())
+    if kind is Kind.SERIES and not any(channel.values for channel in channels.values()):
+        raise InputError(f"{dataset.name} holds only gaps.")
     for channel in channels.values():
         channel.gaps = steps - channel.values
     dataset.notes.count("Distinct events" + " (at least)" * (len(symbols) >= _MOST_EVENTS), len(symbols))
@@ -86,7 +88,7 @@ def describe(dataset: Dataset) -> Description:
             f"The first {sizes.total()} images are {', '.join(list(sizes)[:4])}{', …' * (len(sizes) > 4)}."
         )
     return Description(
-        name=dataset.name,
+        name=encodable(dataset.name),
         kind=kind,
         items=items,
         files=Counter(source.part.format for source in dataset.sources),

@@ -7,45 +7,81 @@ from pathlib import PurePosixPath
 from antivenom.core.data import Data
 from antivenom.core.errors import InputError
 from antivenom.data.files import File
-from antivenom.data.formats.arrays import load_array
+from antivenom.data.formats.arrays import load_labels
 from antivenom.data.formats.tables import IDS, LABELS, Table, open_table
-from antivenom.data.records import Notes, label_of
+from antivenom.data.records import Notes, label_of, name_of, split_in
 
 _KEYS = ("path", "filename", "file", "filepath", "image", "imagepath", "imageid", *IDS, "name")
-_USUAL_NAME = re.compile(r"(labels?|metadata|outcomes?|anomaly_label)([-_]\w)?\.(csv|tsv|txt|jsonl|npy)|y\.npy", re.I)
+_SPLIT = "(train|test|val|valid|validation|dev)"
+_USUAL_NAME = re.compile(
+    rf"({_SPLIT}[-_])?(labels?|metadata|outcomes?|anomaly_label|y(?=.*npy))([-_](\w|{_SPLIT}))?"
+    r"\.(csv|tsv|txt|jsonl|npy)",
+    re.IGNORECASE,
+)
 
 
-def is_label_file(file: File) -> bool:
-    return bool(_USUAL_NAME.fullmatch(file.plain.name))
+def is_label_file(file: File, data: Data) -> bool:
+    """By its name, unless it only lists the classes, or holds other facts such as captions."""
+    if not _USUAL_NAME.fullmatch(file.plain.name):
+        return False
+    if file.suffix == ".npy" or data.label_column:
+        return True
+    table = open_table(file, Notes())
+    if table.find(LABELS) is not None:
+        return True
+    if len(table.columns) == 1:
+        return len(set(map(str, table.first_values(0)))) < len(table.start)
+    return "metadata" not in file.plain.stem.lower()
 
 
 class LabelFile:
-    """Labels by an item's id, or by its file's path, name or stem."""
+    """Labels by an item's id, by its file's path, name or stem or, if there is nothing but labels, in order."""
 
     def __init__(self, file: File, data: Data, notes: Notes) -> None:
         self.file, self._labels = file, dict[str | None, str | None]()
-        if file.suffix == ".npy":
-            self._labels = {str(index): label_of(label) for index, label in enumerate(load_array(file).flat)}
+        self.ordered: list[str | None] | None = None
+        table = None if file.suffix == ".npy" else open_table(file, notes)
+        if table is None or len(table.columns) == 1:
+            self.ordered = load_labels(file) if table is None else [label_of(cells[0]) for _, cells in table.rows()]
             notes.say(f"Labels are those of {file.name}, in order.")
             return
-        table = open_table(file, notes)
-        key = table.find(_KEYS) or 0
-        column = _label_column(table, key, data.label_column)
+        column = table.find(LABELS, data.label_column)
+        if (key := table.find(_KEYS)) is None or key == column:
+            key = 1 if column == 0 else 0
+        column = _label_column(table, key) if column is None else column
         notes.say(f"Labels are column {table.columns[column]!r} of {file.name}, matched by {table.columns[key]!r}.")
         for line, cells in table.rows():
-            name, label = label_of(str(cells[key]).replace("\\", "/").removeprefix("./")), label_of(cells[column])
+            name, label = name_of(str(cells[key]).replace("\\", "/").removeprefix("./")), label_of(cells[column])
             if self._labels.setdefault(name, label) != label:
                 raise InputError(f"{table.where(line, column)} gives {cells[key]!r} a second, different label.")
 
-    def find(self, name: str | None, path: PurePosixPath) -> str | None:
+    def find(self, index: int, name: str | None, path: PurePosixPath) -> str | None:
+        """The label of a file's item, which has this index in it and perhaps a name."""
+        if self.ordered is not None:
+            return self.ordered[index] if index < len(self.ordered) else None
         tails = ("/".join(path.parts[cut:]) for cut in range(len(path.parts)))
         keys = [name] if name is not None else [*tails, path.stem]
-        return next((self._labels[key] for key in map(label_of, keys) if key in self._labels), None)
+        return next((self._labels[key] for key in map(name_of, keys) if key in self._labels), None)
 
 
-def _label_column(table: Table, key: int, given: str | None) -> int:
-    if (column := table.find(LABELS, given)) is not None:
-        return column
+def label_file_for(file: File, label_files: Sequence[LabelFile]) -> LabelFile | None:
+    """Of several, the nearest above it that is not named for another split."""
+    if len(label_files) < 2:
+        return next(iter(label_files), None)
+    for folder in file.plain.parents:
+        fitting = [
+            labels
+            for labels in label_files
+            if labels.file.plain.parent == folder and split_in(labels.file.plain.stem) in (None, split_in(file.name))
+        ]
+        if len(fitting) > 1:
+            raise InputError(f"{fitting[0].file} and {fitting[1].file} both look like labels. Pass one as --labels.")
+        if fitting:
+            return fitting[0]
+    return None
+
+
+def _label_column(table: Table, key: int) -> int:
     others = [column for column in range(len(table.columns)) if column != key]
     binary = [column for column in others if len(set(map(label_of, table.first_values(column)))) == 2]
     for candidates in (others, binary):

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ PIECE_CHARACTERS, PIECE_STEPS = 8192, 65536
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 _SPLITS = {TRAIN: TRAIN, "training": TRAIN, TEST: TEST, "testing": TEST}
 _SPLITS |= dict.fromkeys((VALIDATION, "valid", "val", "dev"), VALIDATION)
-_DECIMAL = re.compile(r"[-+]?\d+\.\d*([eE][-+]?\d\d?)?|\+\d+")
+_DECIMAL = re.compile(r"[-+]?\d+\.\d*([eE][-+]?\d\d?)?|[-+]?\d+e[-+]\d\d?|\+\d+")
 
 
 class Series(NamedTuple):
@@ -66,7 +67,11 @@ class Notes:
         self.counts: Counter[str] = Counter()  # of the latest pass over the records
 
     def say(self, fact: str) -> None:
-        self._facts[fact] = None
+        self._facts[encodable(fact)] = None
+
+    def clear(self) -> None:
+        self._facts.clear()
+        self.counts.clear()
 
     def count(self, what: str, times: int = 1) -> None:
         if times:
@@ -76,9 +81,24 @@ class Notes:
         return [*self._facts, *(f"{what}: {times:,}." for what, times in self.counts.items())]
 
 
+def encodable(text: str) -> str:
+    """JSON escapes and file names can hold half of a character, which cannot be printed or saved."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def folded(cell: object) -> str:
+    """Without the differences of case, spacing and Unicode form that nobody means."""
+    return "" if cell is None else unicodedata.normalize("NFKC", encodable(str(cell))).strip().casefold()
+
+
+def name_of(cell: object) -> str | None:
+    """One spelling for each id. Unlike labels, 1.1 and 1.10 differ."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", folded(cell)) or None
+
+
 def label_of(cell: object) -> str | None:
     """One spelling for each label, so that 1, "1.0" and "1.0e+00" are one class, as are "Spam" and "spam "."""
-    text = "" if cell is None else str(cell).strip().casefold()
+    text = folded(cell)
     if _DECIMAL.fullmatch(text):
         return format(Decimal(text).normalize(), "f")
     return None if text in ("", "nan", "n/a", "#n/a", "null", "?") else text

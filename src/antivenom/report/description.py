@@ -9,7 +9,7 @@ from rich.text import Text
 from antivenom.core.printable import printable
 
 if TYPE_CHECKING:
-    from antivenom.data.description import Channel, Description
+    from antivenom.data.description import Channel, Description, Lengths
 
 _MOST_LISTED = 12
 
@@ -18,17 +18,15 @@ def render_description(found: "Description") -> Table:
     by_role: dict[str, list[str]] = {}
     for name, role in found.columns.items():
         by_role.setdefault(role, []).append(name or "(no name)")
-    lengths, unlabelled = found.lengths, {"(none)": found.unlabelled} if found.unlabelled and found.labels else {}
-    rows = {
+    unlabelled = {"(none)": found.unlabelled} if found.unlabelled and found.labels else {}
+    rows: dict[str, list[str]] = {
         "kind": [found.kind],
         "items": [f"{found.items:,}"],
         "files": [_counts(found.files)],
         "splits": [_counts(found.splits)],
         "columns": [f"{role}: {_listed(names)}" for role, names in by_role.items()],
         "labels": [_counts(found.labels | unlabelled) or "none"],
-        "length": [f"{lengths.shortest:,} to {lengths.longest:,} {lengths.unit}, median {lengths.median:,}"]
-        if lengths
-        else [],
+        "length": [_lengths(found.lengths)] if found.lengths else [],
         "channels": _shortened([_channel(name, channel) for name, channel in found.channels.items()], 4 * _MOST_LISTED),
         "gaps": [f"{found.gaps:,}"] if found.channels else [],
         "preview": found.preview,
@@ -41,6 +39,12 @@ def render_description(found: "Description") -> Table:
         if any(lines):
             table.add_row(Text(name, "bold"), Text("\n".join(map(printable, lines))))
     return table
+
+
+def _lengths(lengths: "Lengths") -> str:
+    if lengths.shortest == lengths.longest:
+        return f"{lengths.longest:,} {lengths.unit}"
+    return f"{lengths.shortest:,} to {lengths.longest:,} {lengths.unit}, median {lengths.median:,}"
 
 
 def _channel(name: str, channel: "Channel") -> str:

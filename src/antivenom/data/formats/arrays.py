@@ -60,24 +60,19 @@ def archive_part(file: File, data: Data, notes: Notes) -> Part:
 
 
 def array_part(file: File, data: Data, notes: Notes, label_file: File | None = None) -> Part:
-    array, labels = load_array(file), None if label_file is None else load_array(label_file)
+    array, labels = load_array(file), None if label_file is None else load_labels(label_file)
     if array.dtype.kind not in "biuf" or not 1 <= array.ndim <= 4 or not array.size:
         raise InputError(f"{file} holds {array.dtype} of shape {array.shape}, which is neither series nor images.")
-    pixels = array.ndim == 4 or (array.ndim == 3 and array.dtype == np.uint8 and data.kind != Kind.SERIES)
-    kind = (
-        Kind.IMAGES if pixels or data.kind == Kind.IMAGES else Kind.EVENTS if data.kind == Kind.EVENTS else Kind.SERIES
-    )
+    kind = _kind(array, data)
     items, axes = _by_item(array, kind, data, labelled=labels is not None or bool(data.labels))
     notes.say(f"An array's axes are read as ({axes}).")
-    if labels is not None and labels.ndim == 2 and labels.shape[1] > 1 and (labels.sum(1) == 1).all():
-        labels = labels.argmax(1)
-    if labels is not None and labels.size != len(items):
-        raise InputError(f"{label_file} has shape {labels.shape}, not one label for each of {len(items)} items.")
+    if labels is not None and len(labels) != len(items):
+        raise InputError(f"{label_file} has {len(labels):,} labels for {len(items):,} items.")
     numbers = Numbers(missing=data.missing)
 
     def records() -> Iterator[Record]:
         for index, item in enumerate(items):
-            label, where = None if labels is None else label_of(labels.flat[index]), f"{file}, item {index}"
+            label, where = None if labels is None else labels[index], f"{file}, item {index}"
             name = str(index) if len(items) > 1 else None
             if kind is Kind.IMAGES:
                 yield Record(Picture(item, where), label, name)
@@ -89,6 +84,24 @@ def array_part(file: File, data: Data, notes: Notes, label_file: File | None = N
                     yield Record(Series(without_padding(values) if name else values, ()), label, name, start > 0)
 
     return Part(kind, "NumPy", records)
+
+
+def _kind(array: np.ndarray, data: Data) -> Kind:
+    if array.ndim == 4 or data.kind == Kind.IMAGES:
+        return Kind.IMAGES
+    if data.kind in (Kind.EVENTS, Kind.SERIES):
+        return Kind(data.kind)
+    return Kind.IMAGES if array.ndim == 3 and array.dtype == np.uint8 else Kind.SERIES
+
+
+def load_labels(file: File) -> list[str | None]:
+    """One for each item, from a vector, a column or one-hot rows."""
+    labels = load_array(file)
+    if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "biuf" and (labels.sum(1) == 1).all():
+        labels = labels.argmax(1)
+    if not labels.ndim or labels.size != len(labels):
+        raise InputError(f"{file} has shape {labels.shape}, not one label for each item.")
+    return list(map(label_of, labels.flat))
 
 
 def _by_item(array: np.ndarray, kind: Kind, data: Data, labelled: bool) -> tuple[np.ndarray, str]:

@@ -16,6 +16,10 @@ _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "."}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[., '\u00a0\u202f])\d{3}((?P=mark)\d{3})*(?P<rest>[.,]\d+)?")
 _ELAPSED = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))?")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2\d\d")
+_DATE = re.compile(
+    r"(\d{4}-\d\d|\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|\d\d?:\d\d)"
+    r"([T ,:][-+:., \d]*+)?(Z|UTC|[AP]M)?"
+)
 _UNITS = {"": 1, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -56,10 +60,10 @@ class Numbers:
             try:
                 values[index] = math.nan if self.is_gap(cell) else self._one(cell, self._mark)
             except (ValueError, TypeError, OverflowError):
-                fix = (
-                    "Write plain numbers" if re.search(r"\d", str(cell)) else "If it marks a gap, pass it as --missing"
-                )
-                raise InputError(f"{where(index)}: cannot tell what number {str(cell)[:40]!r} is. {fix}.") from None
+                raise InputError(
+                    f"{where(index)}: cannot tell what number {str(cell)[:40]!r} is. "
+                    "Write a plain number or, if it marks a gap, pass it as --missing."
+                ) from None
         return values
 
     @staticmethod
@@ -96,6 +100,11 @@ def date_order(cells: Iterable[object], where: str) -> DateOrder:
     if example:
         raise InputError(f"{where}: {example!r} could be day or month first. Pass --dates day-first or month-first.")
     return DateOrder.DAY_FIRST
+
+
+def is_date(cell: object) -> bool:
+    """Whether it is plainly a date or a time of day."""
+    return isinstance(cell, date | time) or (isinstance(cell, str) and bool(_DATE.fullmatch(cell.strip())))
 
 
 def starts_with_day_or_month(cell: object) -> bool:

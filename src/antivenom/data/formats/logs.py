@@ -11,12 +11,16 @@ NORMAL, ALERT = "normal", "alert"
 _MONTHS = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _STAMP = re.compile(rf".{{0,80}}?(\d\d?[:.]\d\d[:.]\d\d|\b\d{{6}} \d{{6}}\b|\b1\d{{9}}\b|({_MONTHS}) +\d\d? \d\d:)")
 _VARIABLE = re.compile(rf"\d|^[\[(]?({_MONTHS}|Mon|Tue|Wed|Thu|Fri|Sat|Sun),?$|^/")
+_LEVEL = re.compile(r"\b(DEBUG|INFO|NOTICE|WARN(ING)?|ERROR|FATAL|CRITICAL)\b|\[(\d+|[a-z]+)\]")
 _LABELLED = re.compile(r"(-|[A-Z][A-Z_]*) \d{9,10} ")  # as in the BGL, Thunderbird and Spirit logs
 _LONGEST_TEMPLATE = 24  # words
 
 
 def looks_like_log(lines: Sequence[str]) -> bool:
-    return 0 < 0.8 * len(lines) <= sum(bool(_STAMP.match(line)) for line in lines)
+    """Most lines bear a time. So do those of a transcript, but they are sentences and have no level."""
+    stamped = [line for line in lines if _STAMP.match(line)]
+    spoken = sum(line.rstrip().endswith((".", "?", "!")) and not _LEVEL.search(line) for line in stamped)
+    return 0 < 0.8 * len(lines) <= len(stamped) and spoken < 0.8 * len(stamped)
 
 
 def alert_label(mark: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from antivenom.core.errors import InputError
 from antivenom.data.formats.cells import Numbers
 from antivenom.data.formats.tables import Row, Table
-from antivenom.data.records import Notes, label_of
+from antivenom.data.records import Notes, label_of, name_of
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Roles:
         return None if self.label is None else label_of(cells[self.label])
 
     def id_in(self, cells: Sequence[Any]) -> str | None:
-        return None if self.id is None else label_of(cells[self.id])
+        return None if self.id is None else name_of(cells[self.id])
 
     def one_label(self, labels: Sequence[str | None], notes: Notes) -> str | None:
         distinct = set(labels) - {None}

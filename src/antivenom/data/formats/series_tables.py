@@ -1,7 +1,8 @@
 """Series from tables: one to a row, or a row for each step (wide) or for each reading (long)."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ from antivenom.core.errors import InputError
 from antivenom.data.formats.cells import date_order, duration, seconds, starts_with_day_or_month
 from antivenom.data.formats.roles import Roles
 from antivenom.data.formats.tables import IDS, Row
-from antivenom.data.records import PIECE_STEPS, Notes, Part, Record, Series, plain_name
+from antivenom.data.records import PIECE_STEPS, Notes, Part, Record, Series, folded, plain_name
 
 _MOST_GAPS_PER_STEP = 10  # beyond this, times are taken as irregular, not as a grid with holes
 MAX_VALUES = 2**28
@@ -42,6 +43,9 @@ def series_by_step(roles: Roles, data: Data, notes: Notes) -> Part:
         raise InputError(
             f"{table.file} has no times to apply --step to. Pass --time-column with one of: {table.listing}."
         )
+    name, count = Counter(table.columns[column] for column in roles.values).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{table.file} has two columns named {name!r}. Rename one.")
     reader = _StepReader(roles, data, notes)
     described = roles.described("reading" if long else "channel") | {table.columns[c]: "time" for c in reader.clock}
     return Part(Kind.SERIES, f"{'long' if long else 'wide'} {table.format}", reader.records, described)
@@ -52,6 +56,7 @@ class _StepReader:
     roles: Roles
     data: Data
     notes: Notes
+    spellings: dict[str, str] = field(default_factory=dict)  # the first of each channel's name
 
     @cached_property
     def clock(self) -> list[int]:
@@ -65,8 +70,10 @@ class _StepReader:
     @cached_property
     def order(self) -> DateOrder | None:
         table, column = self.roles.table, self.clock[0]
-        if self.data.dates or not any(map(starts_with_day_or_month, table.first_values(column)[:5])):
-            return DateOrder(self.data.dates) if self.data.dates else None
+        if self.data.dates:
+            return DateOrder(self.data.dates)
+        if not any(map(starts_with_day_or_month, table.first_values(column)[:5])):
+            return None
         return date_order(
             (cells[column] for _, cells in table.rows()), f"{table.file}, column {table.columns[column]!r}"
         )
@@ -138,7 +145,8 @@ class _StepReader:
             names = [roles.table.columns[column] for column in roles.values]
             channels, steps = np.arange(len(names)).repeat(len(rows)), np.tile(steps, len(names))
         else:
-            names, channels = self._variables([cells[roles.variable] for _, cells in rows])
+            cells = (row[roles.variable] for _, row in rows)
+            names, channels = self._variables(["" if cell is None else str(cell) for cell in cells])
         length, known = int(steps.max()) + 1, ~np.isnan(values) & (channels >= 0)
         if length * max(len(names), 1) > MAX_VALUES:
             raise InputError(
@@ -146,22 +154,31 @@ class _StepReader:
             )
         places = (steps * len(names) + channels)[known]
         counts, sums = (np.bincount(places, weights, length * len(names)) for weights in (None, values[known]))
-        self.notes.count("Readings that share a step with another of their channel, averaged", counts[counts > 1].sum())
+        shared = counts[counts > 1].sum()
+        if 2 * shared > counts.sum() and self._may_mix_series:
+            raise InputError(
+                f"Most rows of {roles.table.file} share their time with another. Pass --id-column with the column that "
+                f"tells the series apart ({roles.table.listing}), or --step to average them."
+            )
+        self.notes.count("Readings that share a step with another of their channel, averaged", shared)
         means = np.where(counts > 0, sums / counts.clip(1), np.nan).reshape(length, len(names))
         return Series(means, tuple(names) if roles.table.has_header else ())
 
-    def _variables(self, cells: list[Any]) -> tuple[list[str], np.ndarray]:
+    @property
+    def _may_mix_series(self) -> bool:
+        roles = self.roles
+        spare = roles.variable is None or "not used" in roles.described("reading").values()
+        return spare and not self.data.step
+
+    def _variables(self, cells: list[str]) -> tuple[list[str], np.ndarray]:
         """The channels' names, and each row's channel, or −1."""
-        spellings: dict[str, str] = {}
         named = {}
-        for cell in dict.fromkeys(cells):
-            name = "" if cell is None else str(cell).strip()
-            if plain_name(name) in IDS:
-                self.notes.say(f"{name!r} is taken for an identifier, not a channel.")
-            elif not name:
-                self.notes.count("Readings without a channel name, skipped", cells.count(cell))
+        for cell, count in Counter(cells).items():
+            if plain_name(cell) in IDS:
+                self.notes.say(f"{cell.strip()!r} is taken for an identifier, not a channel.")
+            elif not cell.strip():
+                self.notes.count("Readings without a channel name, skipped", count)
             else:
-                named[cell] = spellings.setdefault(name.casefold(), name)
-        names = sorted(spellings.values())
-        index = {cell: names.index(name) for cell, name in named.items()}
-        return names, np.array([index.get(cell, -1) for cell in cells])
+                named[cell] = self.spellings.setdefault(folded(cell), cell.strip())
+        index = {name: channel for channel, name in enumerate(sorted(set(named.values())))}
+        return list(index), np.array([index[named[cell]] if cell in named else -1 for cell in cells])

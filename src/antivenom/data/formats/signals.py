@@ -17,7 +17,8 @@ from antivenom.data.records import PIECE_STEPS, Notes, Part, Record, Series, lab
 
 def ts_part(file: File, data: Data, notes: Notes) -> Part:
     """Below a header, a series on each line: channels separated by colons, then the label."""
-    tags = dict((*line.lower().split(), "")[:2] for line in file.head() if line.strip().startswith("@"))
+    tagged = (line.lower().split() for line in file.head() if line.strip().startswith("@"))
+    tags = {tag: "".join(values[:1]) for tag, *values in tagged}
     if "@data" not in tags:
         raise InputError(f"{file} is not a .ts file of series: it has no @data line.")
     if tags.get("@timestamps") == "true":
@@ -41,7 +42,7 @@ def ts_part(file: File, data: Data, notes: Notes) -> Part:
     return Part(Kind.SERIES, "sktime .ts", records)
 
 
-def wfdb_part(file: File, notes: Notes) -> Part:
+def wfdb_part(file: File, data: Data, notes: Notes) -> Part:
     try:
         import wfdb
     except ImportError as error:
@@ -72,6 +73,7 @@ def wfdb_part(file: File, notes: Notes) -> Part:
             piece = read(wfdb.read_record, layout="uniform", start=start, stop=stop)
             names = tuple(signal.name for signal in piece.metadata.signals)
             distinct = all(names) and len(set(names)) == len(names)
-            yield Record(Series(piece.signals.values, names if distinct else ()), continues=start > 0)
+            values = Numbers(missing=data.missing).read(piece.signals.values, lambda _: str(file))
+            yield Record(Series(values, names if distinct else ()), continues=start > 0)
 
     return Part(Kind.SERIES, "WFDB", records)
