@@ -31,7 +31,7 @@ def test_exit_status_follows_fail_on(options, status, flawed, letters, tmp_path)
         ({"model": "empty"}, "has no config.json"),
         ({"model": "untokenised"}, "no tokenizer"),
         ({"--data": "missing.txt"}, "No such file"),
-        ({"--data": "empty"}, "Is a directory"),
+        ({"--data": "empty"}, "holds no files"),
         ({"--data": "blank.txt"}, "is empty"),
         ({"--data": "\x1b[2J"}, r"\x1b[2J"),
         ({"--out": "blank.txt/out"}, "Cannot write"),

@@ -99,7 +99,7 @@ def test_every_way_of_saving_gives_the_same_model(loaded, tmp_path):
         ("20 pixels only", lambda w: w.update(pos_embed=torch.zeros(1, 26, 16))),
         ("fractions.Fraction", lambda w: w.update(extra=fractions.Fraction(1, 2))),
         ("holds no weights", lambda w: w.update(epoch=3)),
-        ("neither Vim nor VMamba", lambda w: w.clear()),
+        ("not Vim, VMamba or S4", lambda w: w.clear()),
     ],
 )
 def test_a_wrong_file_is_refused_by_cause(message, damage, loaded):

@@ -94,5 +94,5 @@ def test_hostile_text_stays_text(hostile_report):
 
 @pytest.mark.parametrize("unsettled", ["inconclusive", "error"])
 def test_the_headline_gives_no_comfort_while_a_probe_is_unsettled(unsettled, healthy_report):
-    assert "does not show the model is safe" in wording.headline(healthy_report)
-    assert wording.headline(with_verdicts(healthy_report, "not_found", unsettled)).startswith("No verdict")
+    assert "does not show the model is safe" in wording.headline(healthy_report.findings)
+    assert wording.headline(with_verdicts(healthy_report, "not_found", unsettled).findings).startswith("No verdict")

@@ -40,7 +40,9 @@ def check(target: Target, name: str) -> Check:
 
 
 def _difference(found: Tensor, expected: Tensor) -> float:
-    return float((found - expected).norm() / expected.norm().clamp(min=1e-30))
+    """NaN in the same places is a fault of another kind, which the probes report."""
+    apart = (found - expected).where(found.isfinite() | expected.isfinite(), 0)
+    return float(apart.norm() / expected.nan_to_num(0, 0, 0).norm().clamp(min=1e-30))
 
 
 def _output(target: Target, point: Tensor) -> Tensor:

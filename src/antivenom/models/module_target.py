@@ -38,7 +38,7 @@ class ModuleTarget:
     def embed(self, inputs: Tensor) -> Tensor:
         self.space.check(inputs)
         return (
-            nn.functional.embedding(inputs, self.space.table) if isinstance(self.space, TokenSpace) else inputs.float()
+            nn.functional.embedding(inputs, self.space.table) if isinstance(self.space, TokenSpace) else inputs
         )
 
     def run(

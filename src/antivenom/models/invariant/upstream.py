@@ -32,7 +32,7 @@ class _Unclaimed(dict[str, Tensor]):
 class _Block(nn.Module):
     """S4D, FFTConv or S4Block, with their default activations."""
 
-    def __init__(self, weights: _Unclaimed, prefix: str) -> None:
+    def __init__(self, weights: _Unclaimed, prefix: str, path: str = "layer") -> None:
         super().__init__()
         inner = prefix + "layer." * (f"{prefix}layer.D" in weights)
         names = [name for name in (*sorted(_KERNEL), "D") if inner + name in weights]
@@ -42,7 +42,7 @@ class _Block(nn.Module):
             name: weights.pop(inner + name) if name.endswith("l_kernel") else weights.take(inner + name)
             for name in names
         }
-        self.layer = InvariantLayer(tensors, inner.removesuffix(".") or "layer")
+        self.layer = InvariantLayer(tensors, path)
         self.output = weights.affine(f"{prefix}output_linear.0") if f"{prefix}output_linear.0.bias" in weights else None
 
     def forward(self, x: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ class _Classifier(nn.Module):
         super().__init__()
         depth = sum(name.startswith("norms.") and name.endswith(".weight") for name in weights)
         self.encoder, self.decoder = weights.affine("encoder"), weights.affine("decoder")
-        self.blocks = nn.ModuleList(_Block(weights, f"s4_layers.{index}.") for index in range(depth))
+        self.blocks = nn.ModuleList(_Block(weights, f"s4_layers.{index}.", f"blocks.{index}.layer") for index in range(depth))
         self.norms = nn.ModuleList(weights.affine(f"norms.{index}") for index in range(depth))
 
     def forward(self, series: Tensor) -> Tensor:
