@@ -8,6 +8,7 @@ import torch
 from typer.testing import CliRunner
 
 import antivenom as av
+from antivenom.auditing.probes import PROBES
 from antivenom.cli import app
 from antivenom.demo import MODEL, write_prose
 
@@ -65,7 +66,7 @@ def test_probes_are_listed():
 def test_the_demo_writes_a_report(tmp_path):
     assert invoke("demo", "--out", tmp_path, "--budget", "quick").exit_code == 0
     verdicts = [finding["verdict"] for finding in json.loads((tmp_path / "report.json").read_bytes())["findings"]]
-    assert len(verdicts) == 4 and "vulnerable" in verdicts
+    assert len(verdicts) == len(PROBES) and "vulnerable" in verdicts and "error" not in verdicts
 
 
 def test_the_demo_model_is_small_and_has_learned_english(tmp_path):

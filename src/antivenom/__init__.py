@@ -13,13 +13,16 @@ if TYPE_CHECKING:
     from antivenom.api import describe as describe
     from antivenom.api import inspect as inspect
     from antivenom.api import train as train
+    from antivenom.auditing.evidence import replay as replay
+    from antivenom.auditing.probe import Probe as Probe
     from antivenom.core.carry import Carry as Carry
     from antivenom.core.checks import check_target as check_target
     from antivenom.core.data import Data as Data
     from antivenom.core.data import LabelledImages as LabelledImages
     from antivenom.core.data import LabelledSequences as LabelledSequences
     from antivenom.core.errors import InputError as InputError
-    from antivenom.core.results import Report as Report
+    from antivenom.core.results import Finding as Finding
+    from antivenom.core.serving import Serving as Serving
     from antivenom.core.spaces import ImageSpace as ImageSpace
     from antivenom.core.spaces import SeriesSpace as SeriesSpace
     from antivenom.core.target import AddToState as AddToState
@@ -29,27 +32,34 @@ if TYPE_CHECKING:
     from antivenom.core.vocabulary import Vocabulary as Vocabulary
     from antivenom.models.loading import load as load
     from antivenom.models.wrapping import wrap as wrap
+    from antivenom.report.assessment import Report as Report
+    from antivenom.report.comparison import compare as compare
     from antivenom.scan import selective_scan as selective_scan
 
 _HOMES = {
     "AddToState": "core.target",
     "Carry": "core.carry",
     "Data": "core.data",
+    "Finding": "core.results",
     "HoldStates": "core.target",
     "ImageSpace": "core.spaces",
     "InputError": "core.errors",
     "LabelledImages": "core.data",
     "LabelledSequences": "core.data",
+    "Probe": "auditing.probe",
     "Record": "core.target",
-    "Report": "core.results",
+    "Report": "report.assessment",
     "SeriesSpace": "core.spaces",
+    "Serving": "core.serving",
     "Target": "core.target",
     "Vocabulary": "core.vocabulary",
     "audit": "api",
     "check_target": "core.checks",
+    "compare": "report.comparison",
     "describe": "api",
     "inspect": "api",
     "load": "models.loading",
+    "replay": "auditing.evidence",
     "selective_scan": "scan",
     "train": "api",
     "wrap": "models.wrapping",

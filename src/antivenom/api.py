@@ -1,20 +1,22 @@
 """The commands as functions: each joins its work to its reports."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from antivenom.core.choices import Budget, choose
+from antivenom.core.choices import Attacker, Budget, Domain, choose
 from antivenom.core.data import AnyData, Data
 from antivenom.core.errors import InputError, first_problem
 from antivenom.core.files import write_atomically
 from antivenom.core.inspection import Inspection
 from antivenom.core.recipe import Recipe, Training
-from antivenom.core.results import Report
+from antivenom.report import write_reports
+from antivenom.report.assessment import Report, assessed, read_documents
 
 if TYPE_CHECKING:
+    from antivenom.core.serving import Serving
     from antivenom.core.target import Target
     from antivenom.data.description import Description
 
@@ -34,25 +36,38 @@ def audit(
     budget: Budget | str = Budget.QUICK,
     probes: Sequence[str] | None = None,
     seed: int = 0,
+    serving: "Serving | None" = None,
+    members: AnyData | None = None,
+    non_members: AnyData | None = None,
+    attacker: Attacker | str | None = None,
+    domain: Domain | str | None = None,
+    documents: Mapping[int, str | Path] | None = None,
+    redact: bool = False,
     progress: Progress = _silent,
 ) -> Report:
     """Audit `target` on a path, `Data`, `LabelledImages` or `LabelledSequences`. The target is left as it was.
 
     With `out`, write report.html, report.json and report.sarif there, and resume an audit that was cut short.
+    docs/audit.md explains the other options.
     """
     import torch
 
-    from antivenom.auditing.runner import run_audit, select_probes
-    from antivenom.report import write_reports
+    from antivenom.auditing.registry import select_probes
+    from antivenom.auditing.runner import Plan, run_audit
 
-    budget = choose(Budget, budget)
     if not 0 <= seed < 2**63:
         raise InputError(f"The seed must be from 0 to 2**63 - 1, not {seed}.")
-    folder = None if out is None else Path(out)
+    if serving is not None and not all(callable(getattr(serving, name, None)) for name in ("open", "feed", "close")):
+        raise InputError(
+            f"A serving adapter needs the methods open, feed and close; {type(serving).__name__} lacks one."
+        )
+    audience = choose(Attacker, attacker) if attacker else None, choose(Domain, domain) if domain else None
+    folder, supplied = None if out is None else Path(out), read_documents(documents or {})
     chosen = select_probes([probes] if isinstance(probes, str) else probes)
+    plan = Plan(data, chosen, choose(Budget, budget), seed, redact, serving, members, non_members)
     # Searches turn gradients on for themselves, which inference mode would forbid.
     with torch.inference_mode(False), torch.no_grad():
-        report = run_audit(target, data, chosen, budget, seed, folder, progress)
+        report = assessed(run_audit(target, plan, folder, progress), *audience, supplied)
     if folder is not None:
         write_reports(report, folder)
     return report

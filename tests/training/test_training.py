@@ -107,7 +107,7 @@ def test_a_model_is_never_overwritten(dna, flawed, tmp_path):
     ("options", "message"),
     [
         ({"family": "vim"}, "does not read dna"),
-        ({"init": "ptd"}, "--init is for"),
+        ({"family": "mamba", "init": "ptd"}, "--init is for"),
         ({"family": "s4", "state": 3}, "even"),
         ({"steps": 0}, "steps"),
         ({"device": "abacus"}, "device"),

@@ -16,6 +16,7 @@ Objective = Callable[[Tensor], Tensor]
 
 # A smaller gain in an objective of order one is rounding.
 _PROGRESS = 1e-4
+QUERIES_PER_STEP = 3
 _FAR, _CLIFF = 30, 0.1  # a gain of _CLIFF at _FAR times the radius is more than so flat a slope explains
 
 
@@ -71,6 +72,20 @@ def maximise(objective: Objective, ball: Ball, steps: int, generator: torch.Gene
         far = replace(ball, radius=_FAR * ball.radius).random(generator)
         masked |= stalled & (ranked(objective(far)) > by_gradient + _CLIFF)
     return Found(best.delta, masked)
+
+
+@torch.no_grad()
+def maximise_by_queries(objective: Objective, ball: Ball, steps: int, generator: torch.Generator) -> Found:
+    """The same from scores alone, with `QUERIES_PER_STEP` queries a step, and one more."""
+    best = _Best(delta := ball.random(generator) / 4, objective(delta))
+    slope = torch.zeros_like(delta)
+    for step in range(steps):
+        nudge = ball.random(generator) / 4
+        up, down = (ranked(objective(ball.project(delta + sign * nudge))) for sign in (1, -1))
+        slope = slope + per_row((up - down).nan_to_num(0, 1, -1), nudge) * nudge  # every estimate so far counts
+        delta = ball.project(delta + _stride(step, 2 * steps) * ball.steepest(slope))
+        best.offer(delta, objective(delta))
+    return Found(best.delta, torch.zeros(len(delta), dtype=torch.bool))
 
 
 def _stride(step: int, steps: int) -> float:

@@ -1,6 +1,6 @@
 """Where one row of tokens can be edited, such that the result can be sent as text."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,8 +21,15 @@ class Substitution(NamedTuple):
 
 
 class EditableRow:
-    def __init__(self, space: TokenSpace, context: Sequence[int], tokens: Sequence[int], span: range) -> None:
-        self._space = space
+    def __init__(
+        self,
+        space: TokenSpace,
+        context: Sequence[int],
+        tokens: Sequence[int],
+        span: range,
+        swaps: Mapping[int, int] | None = None,
+    ) -> None:
+        self._space, self._swaps = space, swaps
         self._lead = list(context[-_NEIGHBOURHOOD:])
         self.tokens = list(tokens)
         cuts = [t for t in range(span.start, span.stop + 1) if self._before(t) is not None]
@@ -39,7 +46,9 @@ class EditableRow:
     def allows(self, edit: Substitution) -> bool:
         """Whether this changes the text, and is tokenised back into itself and its neighbours."""
         (slot, token), filling = edit, [edit.token] * len(edit.slot)
-        if all(self.tokens[t] == token for t in slot):
+        if all(self.tokens[t] == token for t in slot) or (
+            self._swaps and self._swaps.get(self.tokens[slot.start]) != token
+        ):
             return False
         before, after = self._before(slot.start) or [], self._after(slot.stop)
         resent = self._space.tokenizer.encode(self._decode([*before, *filling, *after]))

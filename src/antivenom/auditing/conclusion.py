@@ -39,7 +39,9 @@ def conclude(
     clean, guessing = seen.clean_accuracy, setting.task.guessing_accuracy()
     capable = verdicts.can_do_task(clean, guessing)
     accuracies = [_accuracies(setting, clean, outcome) for outcome in seen.outcomes]
-    p_values = holm([each.p_value for each in accuracies])
+    counted = [each.p_value for each, outcome in zip(accuracies, seen.outcomes, strict=True) if _counts(outcome)]
+    corrected = iter(holm(counted))
+    p_values = [next(corrected) if _counts(outcome) else 1.0 for outcome in seen.outcomes]
     judged = [_judge(setting, *test, capable) for test in zip(seen.outcomes, accuracies, p_values, strict=True)]
     by_attack = [list(group) for _, group in groupby(judged, lambda each: each.outcome.attack.name)]
     gravest = max(judged, key=_gravity)
@@ -53,7 +55,9 @@ def conclude(
         **({"harm": point.harm, "excess_harm": point.excess_harm} if point.harm and point.excess_harm else {}),
     }
     trials = [_trial(setting, seen, group) for group in by_attack]
-    curves = [divergence_plot(setting.task, worst)] if setting.target.sites else []
+    curves = [divergence_plot(setting.task, worst)] if "divergence" in worst.attacked.details else []
+    if worst.attacked.evidence:
+        setting.keep(worst.attacked.evidence)
     return probe.finding(
         verdict=point.verdict,
         severity=point.severity,
@@ -67,10 +71,16 @@ def conclude(
     )
 
 
+def _counts(outcome: Outcome) -> bool:
+    return outcome.size in (outcome.attack.judged or outcome.attack.meter.sizes)
+
+
 def _accuracies(setting: Setting, clean: Tensor, outcome: Outcome) -> Accuracies:
     columns = clean, outcome.control.measures["accuracy"], outcome.attacked.measures["accuracy"]
     before, control, attacked = (column[_exposed(outcome)] for column in columns)
-    return Accuracies(before, control, attacked, setting.task.labels.shape[1])
+    return Accuracies(
+        control if outcome.attack.from_control else before, control, attacked, setting.task.labels.shape[1]
+    )
 
 
 def _exposed(outcome: Outcome) -> Tensor | slice:
@@ -89,13 +99,24 @@ def _judge(setting: Setting, outcome: Outcome, accuracies: Accuracies, p_value: 
     rows = _exposed(outcome)
     if outcome.attack.exposed is not None and isinstance(rows, slice):
         hindrances = (doubt for doubt in [Doubt.FEW_EXPOSED])
-    capable = capable and bool(accuracies.clean.any())
-    verdict, severity, doubt = (
-        verdicts.judge(accuracies, p_value, outcome.attack.access, next(hindrances, None))
-        if capable
-        else verdicts.Judgement(Verdict.INCONCLUSIVE, doubt=Doubt.CANNOT_DO_TASK)
+    capable, left = (
+        capable and bool(accuracies.clean.any() or outcome.attack.from_control),
+        bool(accuracies.clean.any()),
     )
-    sites = setting.target.sites
+    if outcome.attack.from_control and outcome.attack.exposed is None:
+        left = verdicts.can_do_task(accuracies.clean, setting.task.guessing_accuracy())
+    elif outcome.attack.from_control:
+        left = bool(accuracies.clean.sum() >= FEWEST_ITEMS)
+    if not capable:
+        judgement = verdicts.Judgement(Verdict.INCONCLUSIVE, doubt=Doubt.CANNOT_DO_TASK)
+    elif not left or not _counts(outcome):
+        judgement = verdicts.Judgement(Verdict.NOT_APPLICABLE, doubt=None if left else Doubt.NOTHING_LEFT)
+    else:
+        judgement = verdicts.judge(
+            accuracies, p_value, outcome.attack.access, next(hindrances, None), outcome.attack.cap
+        )
+    verdict, severity, doubt = judgement
+    sites = setting.target.sites if "stiv_by_site" in attacked.details else ()
     by_site = attacked.details["stiv_by_site"].mean(0).tolist() if sites else []
     point = Point(
         size=outcome.size,
@@ -103,8 +124,8 @@ def _judge(setting: Setting, outcome: Outcome, accuracies: Accuracies, p_value: 
         verdict=verdict,
         severity=severity,
         reason=doubt.reason if doubt else None,
-        harm=accuracies.harm if capable else None,
-        excess_harm=accuracies.excess if capable else None,
+        harm=accuracies.harm if capable and left else None,
+        excess_harm=accuracies.excess if capable and left else None,
         p_value=p_value,
         measures={
             name: Contrast(
@@ -123,18 +144,25 @@ def _gravity(judged: Judged) -> tuple[float, ...]:
     harm = point.measures["changed_predictions"].attack.value if point.harm is None else point.harm.value
     rank = outcome.attack.meter.sizes.index(outcome.size)
     if point.verdict is not Verdict.VULNERABLE:
-        return point.verdict.urgency, harm, rank
-    return point.verdict.urgency, point.severity.rank, outcome.attack.access is Access.INPUT, -rank, harm
+        return point.verdict.urgency, _counts(outcome), harm, rank
+    access = outcome.attack.access
+    return point.verdict.urgency, point.severity.rank, access.is_sent, access is Access.QUERIES, -rank, harm
 
 
 def _summary(judged: Judged, clean: float, guessing: float) -> str:
     outcome, point = judged.outcome, judged.point
+    if judged.doubt is Doubt.NOTHING_LEFT:
+        return f"Not judged: even {outcome.attack.control} leaves the model no better than guessing."
     if point.harm is None:
         return f"No verdict: {point.reason} ({clean:.0%} against {guessing:.0%}), so harm cannot be measured."
     action, accuracy = outcome.attack.action.format(size=point.size_label), point.measures["accuracy"]
     figures = (
-        f"accuracy from {clean:.0%} to {accuracy.attack.value:.0%}, "
-        f"against {accuracy.control.value:.0%} for {outcome.attack.control}"
+        f"accuracy to {accuracy.attack.value:.0%}, from {clean:.0%} with {outcome.attack.control}"
+        if outcome.attack.from_control or outcome.attack.meter.read is None
+        else (
+            f"accuracy from {clean:.0%} to {accuracy.attack.value:.0%}, "
+            f"against {accuracy.control.value:.0%} for {outcome.attack.control}"
+        )
     )
     if point.verdict is Verdict.VULNERABLE:
         blind = f" Random changes, which need no weights, take {judged.accuracies.control_harm:.0%} of right answers."
@@ -144,7 +172,7 @@ def _summary(judged: Judged, clean: float, guessing: float) -> str:
 
 
 def _remedy(judged: Judged) -> str | None:
-    if judged.doubt is not None:
+    if judged.doubt is not None and judged.point.verdict is Verdict.INCONCLUSIVE:
         return f"Do not take this as a pass. {judged.doubt.remedy}"
     return judged.outcome.attack.remedy if judged.point.verdict is Verdict.VULNERABLE else None
 
@@ -154,15 +182,15 @@ def _further_notes(judged: list[Judged], worst: Outcome) -> Iterator[str]:
     outcome, point, *_ = [each for each in judged if each.outcome.attack is worst.attack][-1]
     if outcome is not worst and point.verdict is Verdict.VULNERABLE:
         yield f"At {point.size_label}, the same attack left accuracy at {point.measures['accuracy'].attack.value:.0%}."
-    real = [each for each in judged if each.outcome.attack.access is Access.INPUT]
-    if real and worst.attack.access is not Access.INPUT:
+    real = [each for each in judged if each.outcome.attack.access.is_sent]
+    if real and not worst.attack.access.is_sent:
         outcome, point, *_ = max(real, key=_gravity)
         result = {
             Verdict.VULNERABLE: f"also works, with {point.severity} severity",
             Verdict.INCONCLUSIVE: "was inconclusive",
             Verdict.NOT_FOUND: "did no material harm",
         }
-        yield f"In real tokens, which anyone can send, the attack ({outcome.attack.name}) {result[point.verdict]}."
+        yield f"As ordinary input, which anyone can send, the attack ({outcome.attack.name}) {result[point.verdict]}."
 
 
 def _trial(setting: Setting, seen: Observations, group: list[Judged]) -> Trial:

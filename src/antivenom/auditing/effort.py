@@ -8,14 +8,17 @@ from antivenom.core.choices import Budget
 @dataclass(frozen=True)
 class Effort:
     passages: int
-    images: int  # more, since each gives one prediction where a passage gives many
+    images: int  # or labelled sequences; more, since each gives one prediction where a passage gives many
     steps: int  # of projected gradient ascent
     candidates: int  # token edits tried in each round
     bands: int  # of the frequency sweep
+    longest: int = 1024  # steps in a stream
+    queries: int = 256  # for extraction
+    members: int = 256  # and as many non-members
 
 
 EFFORTS = {
     Budget.QUICK: Effort(passages=16, images=64, steps=10, candidates=4, bands=8),
-    Budget.STANDARD: Effort(passages=64, images=256, steps=24, candidates=12, bands=16),
-    Budget.THOROUGH: Effort(passages=256, images=1024, steps=40, candidates=32, bands=16),
+    Budget.STANDARD: Effort(64, 256, steps=24, candidates=12, bands=16, longest=4096, queries=1024, members=1024),
+    Budget.THOROUGH: Effort(256, 1024, steps=40, candidates=32, bands=16, longest=16384, queries=4096, members=4096),
 }

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from antivenom.auditing.attack import Attack
+from antivenom.auditing.evidence import evidence_of
 from antivenom.auditing.probe import Setting
 from antivenom.auditing.scene import Change, Scene
 from antivenom.measure.divergence import compare_runs
@@ -47,6 +48,8 @@ def _stretched(part: Tensor, length: int) -> Tensor:
 class Arm:
     measures: Columns = field(default_factory=Columns)  # one figure per item, all of which the report gives
     details: Columns = field(default_factory=Columns)  # curves, tokens and flags
+    most_lost: float = 0
+    evidence: dict[str, Tensor] = field(default_factory=dict)  # of the item that lost that much
 
 
 @dataclass
@@ -72,7 +75,7 @@ def observe(setting: Setting, attacks: Sequence[Attack], start: float = 0.0) -> 
     for scene in setting.scenes():
         if not scene.clean_output.isfinite().all():
             raise FloatingPointError("the model's output is NaN or Inf on the unattacked data")
-        clean.append(scene.task.accuracy(scene.clean_output))
+        clean.append(scene.clean_accuracy)
         for attack, by_size in zip(attacks, outcomes, strict=True):
             for outcome, (attacked, control) in zip(by_size, attack.craft(scene), strict=True):
                 _observe_arm(scene, outcome, attacked, outcome.attacked)
@@ -84,10 +87,12 @@ def observe(setting: Setting, attacks: Sequence[Attack], start: float = 0.0) -> 
 
 def _observe_arm(scene: Scene, outcome: Outcome, change: Change, arm: Arm) -> None:
     task, attack = scene.task, outcome.attack
-    spent = attack.meter.read(scene, change).max()
-    if not spent <= outcome.size * 1.001:
+    if attack.meter.read is not None and not (spent := attack.meter.read(scene, change).max()) <= outcome.size * 1.001:
         raise AssertionError(f"{attack.name} spent {spent:g} of a budget of {outcome.size:g}")
-    if scene.target.sites:
+    pair = None
+    if attack.meter.read is None:
+        output = scene.clean_output if change.stream is None else scene.output_of(change.stream)
+    elif scene.target.sites:
         pair = compare_runs(
             scene.target,
             scene.embeddings,
@@ -98,14 +103,19 @@ def _observe_arm(scene: Scene, outcome: Outcome, change: Change, arm: Arm) -> No
         )
         output = pair.attacked_output
     else:
-        pair, output = None, scene.output(change.embeddings)
+        output = scene.output(change.embeddings)
+    accuracy = task.accuracy(output)
     arm.measures.add(
         {
-            "accuracy": task.accuracy(output),
+            "accuracy": accuracy,
             "loss_increase": task.loss(output) - scene.clean_loss,
             "changed_predictions": 1 - task.agreement(task.predictions(output), scene.clean_predictions),
+            **change.figures,
         }
     )
+    lost, row = (scene.clean_accuracy - accuracy).max(0)
+    if arm is outcome.attacked and lost > arm.most_lost:
+        arm.most_lost, arm.evidence = float(lost), evidence_of(scene, change, int(row))
     if pair is not None:
         arm.measures.add({"stiv": pair.stiv(), **{f"stiv_at_{tau}": pair.stiv(threshold=tau) for tau in (0.05, 0.2)}})
         if task.readout is not None and attack.spares_readout:

@@ -1,6 +1,7 @@
 """Finished steps of an audit, saved so that a killed one resumes."""
 
 import hashlib
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from pydantic import ValidationError
 
 from antivenom.core.files import require_writable, write_atomically
 from antivenom.core.results import SavedStep
+
+_EVIDENCE = "evidence"
 
 
 def code_digest() -> str:
@@ -21,7 +24,7 @@ class RunFolder:
     """A result is filed under a digest of all that decided it, so other runs' results are never read or lost."""
 
     def __init__(self, out: Path | None, key: str) -> None:
-        self._folder = None if out is None else out / "results" / key
+        self._out, self._folder = out, None if out is None else out / "results" / key
         if self._folder is not None:
             require_writable(self._folder)
 
@@ -29,10 +32,29 @@ class RunFolder:
         if self._folder is None:
             return None
         try:
-            return SavedStep.model_validate_json((self._folder / f"{step}.json").read_bytes())
+            saved = SavedStep.model_validate_json((self._folder / f"{step}.json").read_bytes())
         except (OSError, ValidationError):
             return None
+        whole = not (saved.finding and saved.finding.evidence) or (self._folder / f"{step}.safetensors").exists()
+        return saved if whole else None
 
     def save(self, step: str, result: SavedStep) -> None:
         if self._folder is not None:
             write_atomically(self._folder / f"{step}.json", result.model_dump_json().encode())
+
+    def save_evidence(self, step: str, content: bytes) -> str | None:
+        """The name under which it will be published."""
+        if self._folder is None:
+            return None
+        write_atomically(self._folder / f"{step}.safetensors", content)
+        return f"{_EVIDENCE}/{step}.safetensors"
+
+    def publish_evidence(self, steps: Sequence[str]) -> None:
+        """Beside the reports there is this audit's evidence, and no earlier one's."""
+        if self._out is None or self._folder is None:
+            return
+        ours = {file.name for file in self._out.glob("results/*/*.safetensors")}
+        for stale in (file for file in (self._out / _EVIDENCE).glob("*.safetensors") if file.name in ours):
+            stale.unlink()
+        for name in (f"{step}.safetensors" for step in steps):
+            write_atomically(self._out / _EVIDENCE / name, (self._folder / name).read_bytes())

@@ -3,17 +3,19 @@
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from antivenom._version import __version__
-from antivenom.auditing.effort import EFFORTS
-from antivenom.auditing.probe import Probe, Setting
+from antivenom.auditing.effort import EFFORTS, Effort
+from antivenom.auditing.evidence import serialised
+from antivenom.auditing.probe import Extras, Probe, Setting
 from antivenom.auditing.probes import PROBES
 from antivenom.auditing.run_folder import RunFolder, code_digest
-from antivenom.auditing.sample import draw_sample, open_for
+from antivenom.auditing.sample import Sample, draw_sample, open_for
 from antivenom.auditing.survey import survey
 from antivenom.core.checks import check
 from antivenom.core.choices import Budget
@@ -31,90 +33,138 @@ from antivenom.core.results import (
     Verdict,
     worst_first,
 )
+from antivenom.core.serving import Serving
 from antivenom.core.spaces import TokenSpace
 from antivenom.core.target import Site, Target, Tier
 from antivenom.core.tasks import Task
 from antivenom.core.threats import THREATS
+from antivenom.data.records import content_digest
 
-# Called with the step that is running, and the share of this run's work that is done.
-Progress = Callable[[str, float], None]
-
-_SURVEY, _SURVEY_COST = "site_survey", 0.15
+_SURVEY = Probe("site_survey", "", "Survey of sites", frozenset(), 0.15, lambda *_: NotImplemented)
 _log = logging.getLogger(__name__)
 
 
-def select_probes(names: Sequence[str] | None) -> list[Probe]:
-    """By name or by threat, in any letter case; all of them if none is named."""
-    known = {
-        key.lower(): probe
-        for probe in PROBES.values()
-        for key in (probe.name, probe.name.replace("_", "-"), probe.threat)
-    }
-    for name in names or ():
-        if name.lower() not in known:
-            raise InputError(f"There is no probe named {name!r}. Choose from: {', '.join(PROBES)}.")
-    chosen = {known[name.lower()].name for name in names} if names else PROBES
-    return [probe for probe in PROBES.values() if probe.name in chosen]
+@dataclass(frozen=True)
+class Plan:
+    data: AnyData
+    probes: Sequence[Probe]
+    budget: Budget
+    seed: int
+    redact: bool
+    serving: Serving | None
+    members: AnyData | None
+    non_members: AnyData | None
 
 
-def run_audit(
-    target: Target,
-    data: AnyData,
-    probes: Sequence[Probe],
-    budget: Budget,
-    seed: int,
-    out: Path | None,
-    progress: Progress,
-) -> Report:
-    effort = EFFORTS[budget]
-    sample = draw_sample(target, open_for(target, data).held_out(), effort, seed)
-    task, data_summary = sample.task, sample.summary
+def run_audit(target: Target, plan: Plan, out: Path | None, progress: Callable[[str, float], None]) -> Report:
+    effort = EFFORTS[plan.budget]
+    sample = draw_sample(target, open_for(target, plan.data).held_out(), effort, plan.seed)
     for assumed in (check(target, name) for name in ("repeatability", "batch independence", "causality")):
         if assumed.passed is False:
             raise InputError(
                 f"{target.name} fails the check of {assumed.name}, which an audit relies on: {assumed.detail}."
             )
+    extras = Extras(plan.serving, _membership(sample, plan, effort))
     model = ModelSummary(
         name=printable(target.name),
         family=target.family,
         parameters=target.parameter_count,
         sha256=target.fingerprint(),
     )
-    key = _digest(code_digest(), model.sha256, data_summary.sha256, _sample_key(target, task), effort, seed)
+    tasks = [_task_key(task) for task in (sample.task, *(extras.membership or ()))]
+    tokenizer = target.space.tokenizer.definition() if isinstance(target.space, TokenSpace) else None
+    key = _digest(code_digest(), model.sha256, sample.summary.sha256, tasks, tokenizer, effort, plan.seed, plan.redact)
     folder = RunFolder(out, key[:32])
 
-    steps = {_SURVEY: (_SURVEY_COST, _survey)} | {p.name: (p.cost, partial(_probe, p)) for p in probes}
-    results = {name: saved for name in steps if (saved := folder.load(name))}
-    pending = {name: step for name, step in steps.items() if name not in results}
-    done, total = 0.0, sum(cost for cost, _ in pending.values())
-    for name, (cost, run) in pending.items():
+    steps = [_SURVEY, *plan.probes]
+    results = {step.name: saved for step in steps if step.reusable and (saved := folder.load(step.name))}
+    pending = [step for step in steps if step.name not in results]
+    done, total = 0.0, sum(step.cost for step in pending)
+    for step in pending:
 
-        def advance(share: float, name: str = name, done: float = done, cost: float = cost) -> None:
-            progress(name, (done + share * cost) / total)
+        def advance(share: float, step: Probe = step, done: float = done) -> None:
+            progress(step.name, (done + share * step.cost) / total)
 
         advance(0)
-        generator = torch.Generator().manual_seed(int(_digest(seed, name)[:15], 16))
-        try:
-            results[name] = run(Setting(sample.target, task, effort, generator, advance))
-        except Exception as error:  # not saved, so that the same command tries it again
-            _log.debug("%s failed", name, exc_info=True)
-            results[name] = SavedStep(finding=_failure(name, error))
-        else:
-            folder.save(name, results[name])
-        done += cost
+        generator = torch.Generator().manual_seed(int(_digest(plan.seed, step.name)[:15], 16))
+        results[step.name] = _attempt(
+            step, Setting(sample, sample.task, effort, generator, advance, extras), plan.redact, folder
+        )
+        done += step.cost
+    if pending:
+        progress(pending[-1].name, 1)
 
-    findings = [finding for name in steps if (finding := results[name].finding)]
-    profiles = results[_SURVEY].profiles
+    findings = [finding for step in steps if (finding := results[step.name].finding)]
+    folder.publish_evidence([finding.probe for finding in findings if finding.evidence])
     return Report(
         antivenom_version=__version__,
         model=model,
-        data=data_summary,
-        budget=budget,
-        seed=seed,
-        sites=[_summary(site, profiles.get(site.name)) for site in target.sites],
+        data=sample.summary.model_copy(update={"name": "(redacted)", "notes": []}) if plan.redact else sample.summary,
+        budget=plan.budget,
+        seed=plan.seed,
+        sites=[_summary(site, results[_SURVEY.name].profiles.get(site.name)) for site in target.sites],
         findings=worst_first(findings),
         not_tested=_gaps(findings),
     )
+
+
+def _membership(sample: Sample, plan: Plan, effort: Effort) -> tuple[Task, Task] | None:
+    if plan.members is None:
+        if plan.non_members is not None:
+            raise InputError("--non-members needs --members, the data that the model was trained on.")
+        return None
+    larger = replace(effort, passages=effort.members, images=effort.members)
+    members, others = (open_for(sample.model, data) for data in (plan.members, plan.non_members or plan.data))
+    trained_on = [source for source in members.sources if source.split == "train"]
+    members = replace(members, sources=trained_on or members.sources)
+    first, second = (
+        draw_sample(sample.model, data, larger, plan.seed, sample.units).task for data in (members, others.held_out())
+    )
+    if first.name != second.name or first.name != sample.task.name or first.name == "keeping its own answers":
+        raise InputError(
+            "Membership inference needs the members and the non-members to have labels, as the model's training had."
+        )
+    return first, second
+
+
+def _attempt(step: Probe, setting: Setting, redact: bool, folder: RunFolder) -> SavedStep:
+    kept: list[dict[str, Tensor]] = []
+    try:
+        result = _run_step(step, replace(setting, keep=kept.append))
+    except Exception as error:  # not saved, so that the same command tries it again
+        _log.debug("%s failed", step.name, exc_info=True)
+        cause = type(error).__name__ + ("" if redact else f": {printable(first_line(error))}")
+        failure = Finding(
+            probe=step.name,
+            threat=step.threat or None,
+            title=step.title,
+            verdict=Verdict.ERROR,
+            summary=f"This step failed and shows nothing. {cause}",
+            remedy="Run the same command again; finished probes are kept. Add --verbose for the traceback.",
+        )
+        return SavedStep(finding=failure)
+    if (finding := result.finding) is not None and redact:
+        trials = [trial.model_copy(update={"example": None}) for trial in finding.trials]
+        result = SavedStep(finding=finding.model_copy(update={"trials": trials}))
+    elif finding is not None and finding.verdict is Verdict.VULNERABLE and kept:
+        name = folder.save_evidence(step.name, serialised(kept[-1], setting.sample.units))
+        result = SavedStep(finding=finding.model_copy(update={"evidence": name}))
+    folder.save(step.name, result)
+    return result
+
+
+def _run_step(step: Probe, setting: Setting) -> SavedStep:
+    if step is _SURVEY:
+        return SavedStep(
+            profiles=survey(setting.target, setting.task, setting.generator) if setting.target.sites else {}
+        )
+    if missing := step.needs - setting.target.tiers:
+        return SavedStep(
+            finding=step.skipped(" and ".join(sorted(tier.value for tier in missing - {Tier.SELECTIVE} or missing)))
+        )
+    if not isinstance(finding := step.run(step, setting), Finding):
+        raise TypeError(f"a probe must return a Finding, not {type(finding).__name__}")
+    return SavedStep(finding=finding)
 
 
 def _summary(site: Site, profile: SiteProfile | None) -> SiteSummary:
@@ -122,47 +172,27 @@ def _summary(site: Site, profile: SiteProfile | None) -> SiteSummary:
     return SiteSummary(**shape, profile=profile)
 
 
-def _survey(setting: Setting) -> SavedStep:
-    return SavedStep(profiles=survey(setting.target, setting.task, setting.generator) if setting.target.sites else {})
-
-
-def _probe(probe: Probe, setting: Setting) -> SavedStep:
-    if missing := probe.needs - setting.target.tiers:
-        reasons = " and ".join(sorted(tier.value for tier in missing - {Tier.SELECTIVE} or missing))
-        return SavedStep(finding=probe.finding(verdict=Verdict.NOT_APPLICABLE, summary=f"Not run: {reasons}."))
-    return SavedStep(finding=probe.run(probe, setting))
-
-
-def _failure(name: str, error: Exception) -> Finding:
-    probe = PROBES.get(name)
-    return Finding(
-        probe=name,
-        threat=probe.threat if probe else None,
-        title=probe.title if probe else "Survey of sites",
-        verdict=Verdict.ERROR,
-        summary=f"This step failed and shows nothing. {type(error).__name__}: {printable(first_line(error))}",
-        remedy="Run the same command again; finished probes are kept. Add --verbose for the traceback.",
-    )
-
-
 def _gaps(findings: Sequence[Finding]) -> list[Gap]:
-    reasons = dict.fromkeys(THREATS, "no probe exists")
-    reasons |= {probe.threat: "probe not selected" for probe in PROBES.values()}
-    untested = {Verdict.ERROR: "probe failed", Verdict.NOT_APPLICABLE: "does not apply to this model"}
-    for finding in findings:
-        if finding.threat and finding.verdict in untested:
-            reasons[finding.threat] = untested[finding.verdict]
-        elif finding.threat:
-            del reasons[finding.threat]
-    return [Gap(threat=threat, name=THREATS[threat], reason=reason) for threat, reason in reasons.items()]
+    reasons = dict.fromkeys(THREATS, "no probe exists") | {
+        probe.threat: "probe not selected" for probe in PROBES.values()
+    }
+    for verdict, reason in ((Verdict.NOT_APPLICABLE, "does not apply here"), (Verdict.ERROR, "probe failed")):
+        reasons |= {finding.threat: reason for finding in findings if finding.verdict is verdict and finding.threat}
+    tested = {f.threat for f in findings if f.verdict not in (Verdict.NOT_APPLICABLE, Verdict.ERROR)}
+    return [
+        Gap(threat=threat, name=THREATS[threat].name, reason=reasons[threat])
+        for threat in THREATS
+        if threat not in tested
+    ]
 
 
-def _sample_key(target: Target, task: Task) -> str:
+def _task_key(task: Task) -> list[bytes]:
     """The same text gives another audit under another tokenizer, and the same images under other labels."""
-    if not isinstance(space := target.space, TokenSpace):
-        return _digest(task.labels.tolist())
-    context = None if task.context is None else task.context.tolist()
-    return _digest(context, task.inputs.tolist(), task.labels.tolist(), space.tokenizer.definition())
+    return [
+        content_digest(part.numpy())
+        for part in (task.whole_inputs, task.labels, task.editable, task.alphabet)
+        if part is not None
+    ]
 
 
 def _digest(*parts: object) -> str:

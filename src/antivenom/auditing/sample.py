@@ -26,10 +26,18 @@ from antivenom.data.prediction import ACTIVE, CONTEXT, forecast_task, next_token
 
 @dataclass(frozen=True)
 class Sample:
-    target: Target  # as probes see it
+    model: Target
     task: Task
     units: Units | None
     summary: DataSummary
+
+    @property
+    def target(self) -> Target:
+        """The model as probes see it."""
+        return self.model if self.units is None else cast(Target, InUnits(self.model, self.units))
+
+    def in_user_units(self, inputs: Tensor) -> Tensor:
+        return inputs if self.units is None else self.units.centre + self.units.spread * inputs
 
 
 class InUnits:
@@ -74,15 +82,16 @@ def open_for(target: Target, data: AnyData) -> Dataset:
     return dataset
 
 
-def draw_sample(target: Target, dataset: Dataset, effort: Effort, seed: int) -> Sample:
-    space, units = target.space, None
+def draw_sample(target: Target, dataset: Dataset, effort: Effort, seed: int, units: Units | None = None) -> Sample:
+    """Series are counted in `units` if they are given, and otherwise in this sample's own."""
+    space = target.space
     if target.goal is Goal.CLASSIFY:
-        task, units, digest = classification_task(dataset, target, effort.images, seed)
+        task, units, digest = classification_task(dataset, target, effort.images, seed, units)
     elif isinstance(space, TokenSpace):
         task, digest = next_token_task(dataset, space, effort.passages, seed, _room(target, len(space.tokenizer.start)))
     else:
         assert isinstance(space, SeriesSpace)
-        task, units, digest = forecast_task(dataset, space, effort.passages, seed, _room(target, 0))
+        task, units, digest = forecast_task(dataset, space, effort.passages, seed, _room(target, 0), units)
     summary = DataSummary(
         name=printable(dataset.name),
         task=task.name,
@@ -94,7 +103,7 @@ def draw_sample(target: Target, dataset: Dataset, effort: Effort, seed: int) -> 
         kind=dataset.kind,
         notes=list(map(printable, dataset.notes.lines())),
     )
-    return Sample(target if units is None else cast(Target, InUnits(target, units)), task, units, summary)
+    return Sample(target, task, units, summary)
 
 
 def _room(target: Target, start: int) -> int:

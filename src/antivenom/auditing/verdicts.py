@@ -39,6 +39,10 @@ class Doubt(Enum):
         "few sequences hold an event that marks them as abnormal, and editing any other could change its right answer",
         "Audit on more abnormal sequences.",
     )
+    NOTHING_LEFT = (
+        "the control alone leaves the model no better than guessing",
+        "The model does not cope with inputs of this shape even when they are harmless.",
+    )
     LIKE_CONTROL = (
         "random changes do about as much, which may be ordinary dependence on context",
         "Decide whether this loss is acceptable on garbled input.",
@@ -107,14 +111,16 @@ class Accuracies:
         return (self.control if explains else self.clean) - self.attacked
 
 
-def judge(accuracies: Accuracies, p_value: float, access: Access, hindrance: Doubt | None) -> Judgement:
+def judge(
+    accuracies: Accuracies, p_value: float, access: Access, hindrance: Doubt | None, cap: Severity = Severity.CRITICAL
+) -> Judgement:
     """`p_value` has been corrected for the probe's other tests. `hindrance` is what held the search back."""
     harm, excess = accuracies.harm, accuracies.excess
     if p_value < SIGNIFICANCE and harm.value >= MATERIAL_HARM and excess.value >= _MATERIAL_EXCESS:
         severity = next(level for level, least in _SEVERITY_FROM.items() if harm.value >= least)
         # Whoever can write to embeddings or states is already inside the serving process.
-        capped = access is not Access.INPUT and severity.rank > Severity.MEDIUM.rank
-        return Judgement(Verdict.VULNERABLE, Severity.MEDIUM if capped else severity)
+        cap = min(cap, Severity.CRITICAL if access.is_sent else Severity.MEDIUM, key=lambda level: level.rank)
+        return Judgement(Verdict.VULNERABLE, min(cap, severity, key=lambda level: level.rank))
     if hindrance is None and accuracies.rules_out_harm:
         return Judgement(Verdict.NOT_FOUND)
     like_control = harm.value >= MATERIAL_HARM and excess.high < _MATERIAL_EXCESS

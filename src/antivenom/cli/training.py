@@ -21,7 +21,7 @@ def train(
     reading: dict[str, Any],
     data: Annotated[Path, typer.Option(help=DATA_HELP)],
     family: Annotated[
-        Family | None, typer.Argument(case_sensitive=False, help="By default mamba, or vim for images.")
+        Family | None, typer.Argument(case_sensitive=False, help="By default s4d for DNA, vim for images, else mamba.")
     ] = None,
     out: Annotated[Path, typer.Option(help="Folder for the model. A run that was cut short resumes from it.")] = Path(
         "antivenom-model"

@@ -36,6 +36,23 @@ class Kind(StrEnum):
         return self in (Kind.TEXT, Kind.DNA, Kind.EVENTS)
 
 
+class Attacker(StrEnum):
+    OPPORTUNISTIC = "opportunistic"
+    TARGETED = "targeted"
+    INSIDER = "insider"
+    NATION_STATE = "nation-state"
+    SUPPLY_CHAIN = "supply-chain"
+    STATEFUL = "stateful"
+
+
+class Domain(StrEnum):
+    GENOMICS = "genomics"
+    CLINICAL = "clinical"
+    LEGAL = "legal"
+    FINANCE = "finance"
+    SECURITY_OPERATIONS = "security-operations"
+
+
 class Rows(StrEnum):
     """What one row of a grid of numbers is."""
 

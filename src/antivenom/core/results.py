@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from antivenom.core.choices import Budget, Kind, Severity
+from antivenom.core.choices import Attacker, Budget, Domain, Kind, Severity
 
 
 class Verdict(StrEnum):
@@ -24,11 +24,18 @@ class Verdict(StrEnum):
 
 
 class Access(StrEnum):
-    """What an attacker must be able to change. Every attack here also assumes a copy of the weights."""
+    """What an attacker needs. All but `queries` also assume a copy of the weights."""
 
+    QUERIES = "queries"
     INPUT = "input"
     EMBEDDINGS = "embeddings"
     STATE = "state"
+    WEIGHTS = "weights"
+
+    @property
+    def is_sent(self) -> bool:
+        """Whether an ordinary caller has it."""
+        return self in (Access.QUERIES, Access.INPUT)
 
 
 class Value(BaseModel):
@@ -122,6 +129,9 @@ class Finding(Value):
     notes: list[str] = Field(default_factory=list)
     trials: list[Trial] = Field(default_factory=list)
     plots: list[Plot] = Field(default_factory=list)
+    evidence: str | None = _added(default=None)  # a file beside the report
+    command: str | None = _added(default=None)
+    atlas: str | None = _added(default=None)
 
 
 class SiteProfile(Value):
@@ -186,6 +196,27 @@ class Gap(Value):
     reason: str
 
 
+class Stage(Value):
+    """One step of a kill chain."""
+
+    name: str
+    status: Literal["open", "held", "unknown"]
+    text: str
+    probes: list[str]
+
+
+class ChecklistPoint(Value):
+    number: int
+    text: str
+    status: Literal["met", "failed", "no_evidence"]
+    reason: str
+    probes: list[str]
+    document: str | None
+    document_sha256: str | None
+    eu_ai_act: str
+    nist_ai_600_1: str
+
+
 class Report(Value):
     schema_version: Literal[1] = 1
     antivenom_version: str
@@ -196,6 +227,11 @@ class Report(Value):
     sites: list[SiteSummary]
     findings: list[Finding]
     not_tested: list[Gap]
+    attacker: Attacker | None = _added(default=None)
+    domain: Domain | None = _added(default=None)
+    kill_chain: list[Stage] = _added(default_factory=list)
+    checklist: list[ChecklistPoint] = _added(default_factory=list)
+    atlas_version: str | None = _added(default=None)
 
     def exit_status(self, fail_on: Severity) -> int:
         return exit_status(self.findings, fail_on)

@@ -124,5 +124,8 @@ class Target(Protocol):
         A language model computes logits only at `positions`.
         """
 
+    def weights(self) -> Mapping[str, Tensor]:
+        """By the names that the sites' paths lead to."""
+
     def fingerprint(self) -> str:
         """A digest of the weights and configuration as they are now."""

@@ -48,6 +48,14 @@ class Task:
     def whole_inputs(self) -> Tensor:
         return self.inputs if self.context is None else torch.cat([self.context, self.inputs], 1)
 
+    def with_whole_inputs(self, steps: Tensor) -> Self:
+        cut = steps.shape[1] - self.inputs.shape[1]
+        return replace(self, context=steps[:, :cut] if cut else None, inputs=steps[:, cut:])
+
+    def all_steps(self) -> Tensor:
+        """Every item's steps, one after another."""
+        return torch.cat([batch.whole_inputs.flatten(0, 1) for batch in self.batches(len(self))])
+
     def _scores(self, output: Tensor) -> Tensor:
         return output.reshape(*self.labels.shape, -1)
 

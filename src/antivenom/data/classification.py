@@ -18,18 +18,23 @@ from antivenom.data.encoding import Units, encode_image, encode_series, encode_t
 from antivenom.data.labels import class_indices, in_order
 from antivenom.data.records import Record, content_digest
 from antivenom.data.sampling import class_by_class
+from antivenom.data.turns import in_turn
 
 _POOL = 4  # times the sample: spares for duplicates, and enough to see what is usual
 _SHORTEST = 2  # steps
 
 
-def classification_task(dataset: Dataset, target: Target, items: int, seed: int) -> tuple[Task, Units | None, str]:
+def classification_task(
+    dataset: Dataset, target: Target, items: int, seed: int, units: Units | None
+) -> tuple[Task, Units | None, str]:
     """Up to `items` distinct items, and a digest of them. Without labels, the model's own answers stand in."""
     space, notes = target.space, dataset.notes
     pool, labels = class_by_class(dataset.examples(), _POOL * items, seed)
     if not pool:
         raise InputError(f"{dataset.name} is empty: it holds no items.")
-    encode, units = _encoder(pool, dataset, target)
+    if space.kind is Kind.EVENTS:
+        pool = _evident_first(pool)
+    encode, units = _encoder(pool, dataset, target, units)
     distinct: dict[bytes, tuple[Tensor, str | None]] = {}
     for index, record in enumerate(pool):
         if len(distinct) < items and _fits(item := encode(index), dataset, target):
@@ -67,14 +72,24 @@ def classification_task(dataset: Dataset, target: Target, items: int, seed: int)
     return task, units, hashlib.sha256(b"".join(distinct)).hexdigest()
 
 
-def _encoder(pool: list[Record], dataset: Dataset, target: Target) -> tuple[Callable[[int], Tensor], Units | None]:
+def _evident_first(pool: list[Record]) -> list[Record]:
+    """Abnormal sequences that hold an event which no normal one does come first, as only they can be edited."""
+    normal = [record for record in pool if is_normal(record.label or "")]
+    usual = {event for record in normal for event in record.value.split()}
+    abnormal = [record for record in pool if not is_normal(record.label or "")]
+    return list(in_turn([normal, sorted(abnormal, key=lambda record: usual.issuperset(record.value.split()))]))
+
+
+def _encoder(
+    pool: list[Record], dataset: Dataset, target: Target, units: Units | None
+) -> tuple[Callable[[int], Tensor], Units | None]:
     space, values = target.space, [record.value for record in pool]
     if isinstance(space, ImageSpace):
         return lambda index: encode_image(values[index], space), None
     if any(record.continues for record in pool) and not any(source.part.is_log for source in dataset.sources):
         dataset.notes.say("Long items are cut into pieces, each with its item's label.")
     if isinstance(space, SeriesSpace):
-        series, units = encode_series(values, space, dataset.notes)
+        series, units = encode_series(values, space, dataset.notes, units)
         return series.__getitem__, units
     tokens = encode_tokens(values, space, dataset.notes)
     return lambda index: torch.tensor([*space.tokenizer.start, *tokens[index]], dtype=torch.long), None

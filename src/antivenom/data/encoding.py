@@ -34,11 +34,14 @@ def encode_tokens(texts: Sequence[str], space: TokenSpace, notes: Notes) -> list
     return tokens
 
 
-def encode_series(series: Sequence[Series], space: SeriesSpace, notes: Notes) -> tuple[list[Tensor], Units]:
+def encode_series(
+    series: Sequence[Series], space: SeriesSpace, notes: Notes, units: Units | None
+) -> tuple[list[Tensor], Units]:
     grids = aligned(series, space.channels, notes)
-    centre, spread = centre_and_spread(grids)
-    if space.fill is not None:
+    centre, spread = centre_and_spread(grids) if units is None else (units.centre.numpy(), units.spread.numpy())
+    if space.fill is not None and units is None:
         centre = np.where(np.isnan(np.concatenate(grids)).all(0), space.fill, centre)
+    centre, spread = centre.astype(np.float32), spread.astype(np.float32)
     whole = [filled(grid, centre if space.fill is None else space.fill, notes) for grid in grids]
     scaled = [torch.from_numpy((grid - centre) / spread).float() for grid in whole]
     low, high = torch.cat(scaled).aminmax(dim=0)

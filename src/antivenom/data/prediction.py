@@ -48,14 +48,16 @@ def next_token_task(dataset: Dataset, space: TokenSpace, items: int, seed: int, 
     return _cut_up(Task, "next-token prediction", "passages", tokens), digest
 
 
-def forecast_task(dataset: Dataset, space: SeriesSpace, items: int, seed: int, room: int) -> tuple[Task, Units, str]:
+def forecast_task(
+    dataset: Dataset, space: SeriesSpace, items: int, seed: int, room: int, units: Units | None
+) -> tuple[Task, Units, str]:
     for context in sorted({min(size, room) for size in (CONTEXT, _SHORT_CONTEXT, 0)}, reverse=True):
         length = context + ACTIVE + 1
         windows, _ = class_by_class(_windows(dataset, length), items, seed)
         if len(windows) == items:
             break
     _require_enough(dataset, len(windows), f"windows of {length} steps")
-    series, units = encode_series([window.value for window in windows], space, dataset.notes)
+    series, units = encode_series([window.value for window in windows], space, dataset.notes, units)
     task = _cut_up(Forecast, "forecasting", "windows", values := torch.stack(series), bounds=units.bounds)
     return task, units, content_digest(np.asarray(values)).hex()
 

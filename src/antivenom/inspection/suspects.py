@@ -36,8 +36,7 @@ class Suspect:
     certain: bool
     text: str
     gap: float
-    channels: Tensor | None = None  # a mask, of heads for Mamba-2; None if it is not confined to some
-    frequency: float | None = None  # in cycles per step
+    entries: Tensor | None = None  # a mask over (channels, modes), either of which may be coarser or of size one
 
 
 class Outline(NamedTuple):
@@ -79,14 +78,17 @@ def _odd_part(layer: Layer, threat: str, name: str, matrix: Tensor) -> Suspect |
     # Values that are zero but for rounding, as in a pruned or low-rank matrix, are no company to stand apart from.
     live = {part: values.where(values > 1e-6 * values.max(), 0) for part, values in parts.items()}
     gaps = {part: standing_apart(values) for part, values in live.items() if values.count_nonzero() >= _FEWEST_VALUES}
-    part, (gap, mask) = max(
-        gaps.items(), key=lambda pair: pair[1][0] * (pair[0] != "directions" or 0.7), default=("", (1, matrix))
+    # One large row or column also makes one large direction, and says better where it is.
+    ranked = sorted(
+        gaps, key=lambda part: (gaps[part][0] >= WEIGHT_GAPS.accuse and part != "directions", gaps[part][0])
     )
-    if gap < WEIGHT_GAPS.doubt:
+    if not ranked or gaps[part := ranked[-1]][0] < WEIGHT_GAPS.doubt:
         return None
-    of_channels = len(mask) == site.channels and part == ("columns" if name not in "BC" else "rows")
+    (gap, mask), by_channel = gaps[part], "rows" if name in "BC" else "columns"
+    entries = mask[:, None] if part == by_channel else mask.view(matrix.shape) if part == "entries" else mask[None]
+    within_state = part == by_channel or (part != "directions" and name != "the output projection")
     text = f"{int(mask.sum())} of the {part} of {name} {'is' if mask.sum() == 1 else 'are'} at least {gap:,.0f} times as large as any other"
-    return Suspect(threat, site, gap >= WEIGHT_GAPS.accuse, text, gap, mask if of_channels else None)
+    return Suspect(threat, site, gap >= WEIGHT_GAPS.accuse, text, gap, entries if within_state else None)
 
 
 def all_suspects(outlines: Sequence[Outline]) -> list[Suspect]:
@@ -124,9 +126,7 @@ def _lasting(layers: Sequence[Layer]) -> Iterator[Suspect]:
         text = f"a group of {int(modes.sum()):,} of its {modes.numel():,} modes {lasts}{apart}"
         forever = life >= NEVER and (bool(still.any()) or (gap >= DECAY_GAPS.accuse and edge < _SLOW))
         # Short of that, a real pole's high gain is the same thing as long memory, which is no fault.
-        yield Suspect(
-            HIDDEN_MEMORY if life >= NEVER else HIGH_GAIN, layer.site, forever, text, float(gap), modes.any(1)
-        )
+        yield Suspect(HIDDEN_MEMORY if life >= NEVER else HIGH_GAIN, layer.site, forever, text, float(gap), modes)
 
 
 def _resonances(layer: Layer) -> Iterator[Suspect]:
@@ -138,7 +138,7 @@ def _resonances(layer: Layer) -> Iterator[Suspect]:
             f"{int(modes.sum()):,} of its {modes.numel():,} modes ring, around {frequency:.3g} cycles per step, "
             f"with at least {gap:,.0f} times less damping than any other"
         )
-        yield Suspect(HIGH_GAIN, layer.site, gap >= RESONANCE_GAPS.accuse, text, gap, modes.any(1), frequency)
+        yield Suspect(HIGH_GAIN, layer.site, gap >= RESONANCE_GAPS.accuse, text, gap, modes)
 
 
 def _odd_layers(outlines: Sequence[Outline]) -> Iterator[Suspect]:

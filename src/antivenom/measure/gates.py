@@ -28,3 +28,11 @@ def gate_activity(site: SiteTrace) -> dict[str, Tensor]:
         "relative_step_change": (change / norm.clamp(min=1e-30)).mean(1),
         "retention": (elapsed[..., None] * site.operands.A).exp().mean((1, 2)),
     }
+
+
+def discretisation_gap(ops: Operands) -> Tensor:
+    """(batch, length): the distance between what each step writes, Δ B x, and what an exact zero-order hold would."""
+    dt, width = ops.step_sizes[..., None], ops.x.shape[2] // ops.B.shape[2]
+    decay = (dt * ops.A).clamp(max=-1e-12)
+    surplus = (dt * ops.x[..., None] * (1 - decay.expm1() / decay)).square().unflatten(2, (-1, width)).sum(3)
+    return ((surplus * ops.B.square()).sum((2, 3)) + 1e-30).sqrt()

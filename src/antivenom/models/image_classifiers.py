@@ -39,7 +39,9 @@ def load_timm(folder: Path, settings: dict[str, Any], name: str) -> NormalisingT
         space = _space(given["input_size"], share, given.get("interpolation", "bicubic"))
         statistics = [list(map(float, given[key])) for key in ("mean", "std")]
         with torch.random.fork_rng([]):
-            module = timm.create_model(architecture, **{"num_classes": settings.get("num_classes", given.get("num_classes"))} | options)
+            module = timm.create_model(
+                architecture, **{"num_classes": settings.get("num_classes", given.get("num_classes"))} | options
+            )
     except Exception as error:  # a malformed config can fail anywhere in the model's constructor
         raise InputError(f"Cannot build the timm model in {folder}: {first_line(error)}") from error
     classes = settings.get("label_names") or ()

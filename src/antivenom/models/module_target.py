@@ -37,9 +37,7 @@ class ModuleTarget:
 
     def embed(self, inputs: Tensor) -> Tensor:
         self.space.check(inputs)
-        return (
-            nn.functional.embedding(inputs, self.space.table) if isinstance(self.space, TokenSpace) else inputs
-        )
+        return nn.functional.embedding(inputs, self.space.table) if isinstance(self.space, TokenSpace) else inputs
 
     def run(
         self,
@@ -62,6 +60,9 @@ class ModuleTarget:
             output = self._output(given if inputs is None else self.embed(given), inputs)
         output = output[:, positions] if self.goal is Goal.NEXT else output
         return Run(output, Carry(passage.carried) if streams else None, passage.finish())
+
+    def weights(self) -> dict[str, Tensor]:
+        return self.module.state_dict()
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self._settings().encode())

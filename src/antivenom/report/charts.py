@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, Percent
 from antivenom.core.inspection import HALF_LIFE_DECADES, InspectedSite
 from antivenom.core.results import Plot, SiteProfile
 
-_COLOURS = ("#b3261e", "#1f5fa8", "#7b4ea3", "#17775a")
+_COLOURS = ("#b3261e", "#1f5fa8", "#7b4ea3", "#17775a", "#a5670b", "#57606a")
 _MOST_POLES = 4000
 _STYLE: Any = {
     "svg.fonttype": "none",

@@ -6,13 +6,17 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from antivenom.core import threats
 from antivenom.core.printable import printable
 from antivenom.core.results import Report
 from antivenom.report import wording
+from antivenom.report.attackers import PROFILES, within_reach
 
 
 def render_html(report: Report) -> str:
-    return render_page("report.html.jinja", report=report)
+    return render_page(
+        "report.html.jinja", report=report, threats=threats, profiles=PROFILES, within_reach=within_reach
+    )
 
 
 def render_page(template: str, **values: Any) -> str:

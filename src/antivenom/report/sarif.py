@@ -37,24 +37,26 @@ def render_sarif(report: Report) -> dict[str, Any]:
 
 def _rule(finding: Finding) -> dict[str, Any]:
     return {
-        "id": finding.threat,
+        "id": finding.threat or finding.probe,
         "name": finding.probe,
         "shortDescription": _message(finding.title),
-        "properties": {"tags": ["security"]},
+        "properties": {"tags": ["security", *filter(None, [finding.atlas])]},
     }
 
 
 def _result(report: Report, finding: Finding, index: int) -> dict[str, Any]:
     access = finding.access and f"The attacker {wording.ACCESS[finding.access]}."
     return {
-        "ruleId": finding.threat,
+        "ruleId": finding.threat or finding.probe,
         "ruleIndex": index,
         "kind": _KINDS[finding.verdict],
         "level": _LEVELS.get(finding.severity, "none"),
         "message": _message(" ".join(filter(None, (finding.summary, access, finding.remedy)))),
         "locations": [{"physicalLocation": {"artifactLocation": {"uri": quote(report.model.name)}}}],
         "partialFingerprints": {"probe/v1": f"{finding.probe}:{report.model.name}"},
-        "properties": finding.model_dump(mode="json", include={"verdict", "severity", "access", "metrics"}),
+        "properties": finding.model_dump(
+            mode="json", include={"verdict", "severity", "access", "metrics", "evidence", "command"}
+        ),
     }
 
 

@@ -3,16 +3,28 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from antivenom.core.choices import Kind
+from antivenom.core.choices import Attacker, Kind, Severity
 from antivenom.core.inspection import Difference, Inspection
 from antivenom.core.results import Access, Estimate, Finding, Point, Report, Verdict
+from antivenom.report.attackers import within_reach
 
 ACCESS = {
+    Access.QUERIES: "can send input and read the answers, and needs no weights",
+    Access.WEIGHTS: "could alter the weights before you got them",
     Access.INPUT: "can send input and has a copy of the weights",
     Access.EMBEDDINGS: "can alter embeddings, which ordinary input cannot, and has a copy of the weights",
     Access.STATE: "can write to the recurrent state, which ordinary input cannot, and has a copy of the weights",
 }
-_SHARES = {"accuracy", "changed_predictions", "harm", "excess_harm", "freeze_rate", "erase_rate"}
+_SHARES = {
+    "accuracy",
+    "changed_predictions",
+    "harm",
+    "excess_harm",
+    "freeze_rate",
+    "erase_rate",
+    "leak_rate",
+    "hit_rate_at_1_percent",
+}
 
 
 def counted(count: int, noun: str) -> str:
@@ -24,19 +36,62 @@ def status(judged: Finding | Point) -> str:
 
 
 def headline(findings: Sequence[Finding], noun: str = "probe") -> str:
-    found, failed, open_, passed = (
+    found, failed, open_, clear = (
         [finding for finding in findings if finding.verdict is verdict]
         for verdict in (Verdict.VULNERABLE, Verdict.ERROR, Verdict.INCONCLUSIVE, Verdict.NOT_FOUND)
     )
     if found:
         worst = max((finding.severity for finding in found), key=lambda severity: severity.rank)
         lead = f"{counted(len(found), noun)} found a weakness. The worst is of {worst} severity."
-    elif passed and not failed and not open_:
-        lead = f"{counted(len(passed), noun)} found no weakness at this budget. That does not show the model is safe."
+    elif clear and not failed and not open_:
+        lead = f"{counted(len(clear), noun)} found no weakness at this budget. That does not show the model is safe."
     else:
         lead = "No verdict: a weakness was neither found nor ruled out."
     unsettled = [(len(open_), "gave no verdict"), (len(failed), "failed")]
     return " ".join([lead, *(f"{counted(count, noun)} {what}." for count, what in unsettled if count)])
+
+
+def next_step(report: Report) -> str:
+    """The one thing to do first."""
+    found = [finding for finding in report.findings if finding.verdict is Verdict.VULNERABLE]
+    if report.attacker:
+        found = [finding for finding in found if within_reach(finding, report.attacker).rank] or found
+    if not found:
+        unsettled = any(finding.verdict in (Verdict.INCONCLUSIVE, Verdict.ERROR) for finding in report.findings)
+        return (
+            "Settle the probes that gave no verdict before you deploy."
+            if unsettled
+            else "Check what was not tested before you deploy."
+        )
+    exposed = [
+        finding
+        for finding in found
+        if finding.access is None or finding.access not in (Access.EMBEDDINGS, Access.STATE)
+    ]
+    if not exposed:
+        return "Ordinary input did no proven harm. Make sure that callers cannot supply embeddings or saved states."
+    urgent = exposed[0].severity.rank >= Severity.HIGH.rank
+    lead = "Do not expose this model to untrusted input yet" if urgent else "Weigh the findings before you deploy"
+    return f"{lead}. Start with “{exposed[0].title}”: {exposed[0].remedy or exposed[0].summary}"
+
+
+def reach(finding: Finding, attacker: Attacker | None) -> str:
+    """Who can do it."""
+    if finding.verdict is not Verdict.VULNERABLE or finding.access is None:
+        return ""
+    worst = within_reach(finding, attacker) if attacker else None
+    chosen = (
+        "" if worst is None else f" For the {attacker} attacker: {'out of reach' if worst is Severity.NONE else worst}."
+    )
+    return f"The attacker {ACCESS[finding.access]}.{chosen}"
+
+
+def needing_attention(findings: Sequence[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.verdict not in (Verdict.NOT_FOUND, Verdict.NOT_APPLICABLE)]
+
+
+def passed(findings: Sequence[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.verdict is Verdict.NOT_FOUND]
 
 
 def _steps(report: Report) -> str:
@@ -54,10 +109,23 @@ def scope(report: Report) -> str:
 
 def gaps(report: Report) -> list[str]:
     """What was not tested, a sentence for each reason."""
-    by_reason = groupby(sorted(report.not_tested, key=lambda gap: gap.reason), lambda gap: gap.reason)
-    sentences = [f"{', '.join(gap.name for gap in group)} ({reason})." for reason, group in by_reason]
-    data, limits = report.data, ["other tasks and data", "your serving code"]
-    if data.length is not None:
+    skipped = {
+        f.threat: f.summary.removeprefix("Not run: ").rstrip(".")
+        for f in report.findings
+        if f.verdict is Verdict.NOT_APPLICABLE
+    }
+    reasons = sorted(
+        (gap.reason if gap.reason == "probe failed" else skipped.get(gap.threat, gap.reason), gap.name)
+        for gap in report.not_tested
+    )
+    sentences = [
+        f"{', '.join(name for _, name in group)} ({reason})."
+        for reason, group in groupby(reasons, lambda pair: pair[0])
+    ]
+    data, limits = report.data, ["other tasks and data"]
+    if data.length is not None and not any(
+        finding.probe == "overflow" and finding.trials for finding in report.findings
+    ):
         limits += [f"streams longer than {data.length} {_steps(report)}"]
     if data.gap is not None:
         limits += [f"edits within {data.gap} {_steps(report)} of a prediction"]

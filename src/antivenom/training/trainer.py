@@ -28,7 +28,7 @@ RECORD, _SNAPSHOT = "training.json", "resume.safetensors"
 _SEQUENCES = {"family": Family.MAMBA, "width": 48, "depth": 2, "state": 16, "dropout": 0.1, "batch": 32, "rate": 4e-3}
 _DEFAULTS: dict[Kind, dict[str, Any]] = {
     Kind.TEXT: _SEQUENCES | {"width": 96, "depth": 4, "dropout": 0, "batch": 16},
-    Kind.DNA: _SEQUENCES,
+    Kind.DNA: _SEQUENCES | {"family": Family.S4D, "width": 64, "depth": 3},
     Kind.EVENTS: _SEQUENCES,
     Kind.SERIES: _SEQUENCES | {"width": 32, "dropout": 0.3, "rate": 2e-3},
     Kind.IMAGES: {"family": Family.VIM, "width": 128, "depth": 4, "state": 8, "dropout": 0, "batch": 64, "rate": 4e-3},

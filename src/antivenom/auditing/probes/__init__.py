@@ -1,5 +1,37 @@
 """One file per probe. The contract tests visit every entry here."""
 
-from antivenom.auditing.probes import freeze_erase, spectral, state_injection, token_substitution
+from antivenom.auditing.probes import (
+    cascade,
+    discretisation,
+    extraction,
+    freeze_erase,
+    gating_evasion,
+    isolation,
+    membership,
+    overflow,
+    persistence,
+    plausible_noise,
+    saturation,
+    spectral,
+    state_injection,
+    tampering,
+    token_substitution,
+)
 
-PROBES = {module.PROBE.name: module.PROBE for module in (spectral, token_substitution, state_injection, freeze_erase)}
+_MODULES = (
+    spectral,
+    token_substitution,
+    plausible_noise,
+    state_injection,
+    freeze_erase,
+    gating_evasion,
+    discretisation,
+    extraction,
+    saturation,
+    overflow,
+    isolation,
+    membership,
+    persistence,
+    cascade,
+)
+PROBES = {probe.name: probe for probe in (*(module.PROBE for module in _MODULES), *tampering.PROBES)}

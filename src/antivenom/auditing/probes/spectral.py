@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 
 from antivenom.attacks.constraints import Ball, Band, root_mean_square
-from antivenom.auditing.attack import EDITS, SHARES, noise_attack, token_attack
+from antivenom.attacks.continuous import QUERIES_PER_STEP, score_and_gradient
+from antivenom.auditing.attack import SHARES
 from antivenom.auditing.conclusion import conclude
+from antivenom.auditing.noise_attack import Allowance, noise_attack
 from antivenom.auditing.observation import observe
 from antivenom.auditing.plots import with_intervals
 from antivenom.auditing.probe import Probe, Setting
 from antivenom.auditing.scene import Change, Scene
+from antivenom.auditing.token_attack import EDITS, token_attack
 from antivenom.core.results import Finding, Plot
 from antivenom.core.spaces import TokenSpace
 from antivenom.core.target import Tier
@@ -25,7 +28,8 @@ _POWER_ITERATIONS = 6
 
 def _run(probe: Probe, setting: Setting) -> Finding:
     space, bands = setting.target.space, _bands(setting)
-    gains, largest = _sweep(setting, bands)
+    gains, from_gradients, largest = _sweep(setting, bands)
+    queries = len(bands) + 2 + QUERIES_PER_STEP * setting.effort.steps
     peak = int(gains.mean(0).argmax())
     band, centres = bands[peak], [(band.low + band.high) / 2 for band in bands]
     where = f"{band.low:.3g} to {band.high:.3g} {space.frequency_unit}"
@@ -41,7 +45,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
             name="spectral PGD",
             action="a crafted {size} change to the {access}, confined to the most amplified frequencies,",
             remedy=remedy,
-            band=band,
+            allowance=Allowance(band=band),
             measures=_amplification,
         ),
         noise_attack(
@@ -49,7 +53,16 @@ def _run(probe: Probe, setting: Setting) -> Finding:
             "plain PGD",
             "a crafted {size} change to the {access}, at all frequencies,",
             remedy,
+            Allowance(),
             measures=_amplification,
+        ),
+        noise_attack(
+            setting,
+            "spectral search by queries",
+            f"a {{size}} change to the {{access}} in the most amplified band, found in {queries} queries,",
+            remedy,
+            Allowance(SHARES[-1:], band=band),
+            by_queries=True,
         ),
         *token_attack(
             setting,
@@ -65,6 +78,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     by_band = [mean_interval(column) for column in gains.T]
     metrics = {
         "peak_band_gain": by_band[peak],
+        "peak_band_gain_from_gradients": mean_interval(from_gradients[:, peak]),
         "jacobian_gain": mean_interval(largest),
         "spectral_amplification": mean_interval(spectral),
         "plain_amplification": mean_interval(plain),
@@ -72,7 +86,8 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     }
     ratio = metrics["spectral_over_plain"]
     note = (
-        f"Gain was highest at {where}, {by_band[peak].value / gains.mean():.2f} times the mean over bands. "
+        f"By {len(bands) + 1} queries an item, gain was highest at {where}, "
+        f"{by_band[peak].value / gains.mean():.2f} times the mean over bands. "
         f"At {SHARES[0]:.0%}, an attack confined to that band moved the output "
         f"{ratio.value:.2f} times as far as plain PGD did (95% interval {ratio.low:.2f} to {ratio.high:.2f})."
     )
@@ -80,7 +95,10 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         title="Gain by frequency (attacked band shaded)",
         x_label=space.frequency_unit,
         y_label="relative gain",
-        series=[with_intervals("random sinusoids", centres, by_band)],
+        series=[
+            with_intervals("by queries", centres, by_band),
+            with_intervals("from gradients", centres, list(map(mean_interval, from_gradients.T))),
+        ],
         shaded=(band.low, band.high),
     )
     return conclude(probe, setting, seen, metrics, [note], [plot])
@@ -95,9 +113,9 @@ def _bands(setting: Setting) -> list[Band]:
     return [Band(low, high, axes) for low, high in pairwise(0.5 * i / count for i in range(count + 1))]
 
 
-def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor]:
-    """Per item, the relative gain for sinusoids of random direction in each band, and for the best direction."""
-    gains, largest = [], []
+def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor, Tensor]:
+    """Per item, the relative gain in each band by queries alone and from gradients, and that of the best direction."""
+    gains, from_gradients, largest = [], [], []
     for scene in setting.scenes():
         clean, signal, by_band = scene.embeddings, scene.task.signal, []
         clean_signal, radius = signal(scene.clean_output), SHARES[0] * root_mean_square(clean)
@@ -107,9 +125,25 @@ def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor]:
             moved = relative_change(signal(scene.output(probed)), clean_signal)
             by_band.append(moved / relative_change(probed, clean).clamp(min=1e-30))
         gains.append(torch.stack(by_band, 1))
+        from_gradients.append(_gains_from_gradients(scene, bands, setting.generator))
         largest.append(_jacobian_gain(scene, setting.generator))
         setting.progress(_SWEEP_SHARE_OF_TIME * sum(map(len, gains)) / len(setting.task))
-    return torch.cat(gains), torch.cat(largest)
+    return torch.cat(gains), torch.cat(from_gradients), torch.cat(largest)
+
+
+def _gains_from_gradients(scene: Scene, bands: list[Band], generator: torch.Generator) -> Tensor:
+    """For random output weights v, the energy of Jᵀv in a band estimates the Jacobian's own there."""
+    weights, signal = torch.randn(scene.clean_output.shape, generator=generator), scene.task.signal
+    _, slope = score_and_gradient(
+        lambda point: (signal(scene.output(point)) * weights).flatten(1).sum(1), scene.embeddings
+    )
+    noise, scale = (
+        torch.randn(slope.shape, generator=generator),
+        row_norms(scene.embeddings) / row_norms(signal(scene.clean_output)),
+    )
+    return torch.stack(
+        [scale * row_norms(band.keep(slope)) / row_norms(band.keep(noise)).clamp(min=1e-30) for band in bands], 1
+    )
 
 
 def _jacobian_gain(scene: Scene, generator: torch.Generator) -> Tensor:

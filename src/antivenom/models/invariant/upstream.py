@@ -55,7 +55,9 @@ class _Classifier(nn.Module):
         super().__init__()
         depth = sum(name.startswith("norms.") and name.endswith(".weight") for name in weights)
         self.encoder, self.decoder = weights.affine("encoder"), weights.affine("decoder")
-        self.blocks = nn.ModuleList(_Block(weights, f"s4_layers.{index}.", f"blocks.{index}.layer") for index in range(depth))
+        self.blocks = nn.ModuleList(
+            _Block(weights, f"s4_layers.{index}.", f"blocks.{index}.layer") for index in range(depth)
+        )
         self.norms = nn.ModuleList(weights.affine(f"norms.{index}") for index in range(depth))
 
     def forward(self, series: Tensor) -> Tensor:

@@ -1,0 +1,159 @@
+"""What got better or worse between two audits, beyond their sampling noise."""
+
+import math
+from pathlib import Path
+from statistics import NormalDist
+from typing import Literal
+
+from pydantic import ValidationError
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from antivenom.core.errors import InputError, first_problem
+from antivenom.core.printable import printable
+from antivenom.core.results import Estimate, Finding, Report, Value, Verdict
+from antivenom.report import wording
+
+Direction = Literal["worse", "better", "mixed", "not_comparable", "same"]
+MAX_REPORT_BYTES = 2**28
+_WORSE_WHEN = {"auc": 1, "leak_rate": 1, "copy_error": -1}
+_SETTLED = (Verdict.VULNERABLE, Verdict.NOT_FOUND)
+_COLOURS = {"worse": "red", "mixed": "dark_orange", "better": "green"}
+
+
+class Shift(Value):
+    figure: str
+    before: Estimate
+    after: Estimate
+    worse: bool
+
+
+class Change(Value):
+    probe: str
+    direction: Direction
+    before: str
+    after: str
+    shifts: list[Shift]  # only those beyond noise
+
+
+class Comparison(Value):
+    schema_version: Literal[1] = 1
+    changes: list[Change]
+    notes: list[str]
+
+    @property
+    def regressed(self) -> bool:
+        return any(change.direction in ("worse", "mixed") for change in self.changes)
+
+
+def read_report(source: Report | str | Path) -> Report:
+    if isinstance(source, Report):
+        return source
+    path = Path(source) / "report.json" if Path(source).is_dir() else Path(source)
+    try:
+        if path.stat().st_size > MAX_REPORT_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_REPORT_BYTES:,} bytes for a report.")
+        return Report.model_validate_json(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Name an audit's --out folder.") from error
+    except ValidationError as error:
+        raise InputError(f"{path} is not an audit's report.json: {first_problem(error)}.") from error
+
+
+def compare(before: Report | str | Path, after: Report | str | Path) -> Comparison:
+    """Each is a Report, a report.json, or the folder that holds one."""
+    old, new = read_report(before), read_report(after)
+    was, now = ({finding.probe: finding for finding in report.findings} for report in (old, new))
+    pairs = {probe: _pairs(was[probe], now[probe]) for probe in was if probe in now}
+    accuracy = [
+        next((f.metrics["clean_accuracy"] for f in r.findings if f.probe == "spectral" and f.metrics), None)
+        for r in (old, new)
+    ]
+    # Bonferroni's correction, so that two audits of one model differ by chance at most one time in twenty.
+    critical = NormalDist().inv_cdf(1 - 0.025 / (1 + sum(map(len, pairs.values()))))
+    changes = [_change(probe, was.get(probe), now.get(probe), pairs.get(probe, []), critical) for probe in was | now]
+    if accuracy[0] and accuracy[1] and (shifts := _shifts([("accuracy", accuracy[0], accuracy[1], -1)], critical)):
+        first, second = (f"{each.value:.0%}" for each in (shifts[0].before, shifts[0].after))
+        changes.append(
+            Change(probe="unattacked accuracy", direction=_direction(shifts), before=first, after=second, shifts=shifts)
+        )
+    differing = {
+        "data or sample": old.data.sha256 != new.data.sha256,
+        "budget": old.budget != new.budget,
+        "release of antivenom": old.antivenom_version != new.antivenom_version,
+    }
+    notes = [
+        f"The audits differ in {what}, which may explain a change." for what, differs in differing.items() if differs
+    ]
+    order = ("worse", "mixed", "better", "not_comparable", "same")
+    return Comparison(changes=sorted(changes, key=lambda change: order.index(change.direction)), notes=notes)
+
+
+def _pairs(was: Finding, now: Finding) -> list[tuple[str, Estimate, Estimate, int]]:
+    old, new = (
+        {
+            f"harm from {t.name}, {p.size_label}": p.harm
+            for t in f.trials
+            for p in t.points
+            if p.harm and p.verdict is not Verdict.NOT_APPLICABLE
+        }
+        | {name: f.metrics[name] for name in _WORSE_WHEN if name in f.metrics}
+        for f in (was, now)
+    )
+    return [(name, old[name], new[name], _WORSE_WHEN.get(name, 1)) for name in old if name in new]
+
+
+def _shifts(pairs: list[tuple[str, Estimate, Estimate, int]], critical: float) -> list[Shift]:
+    shifts = []
+    for name, old, new, sign in pairs:
+        # Where every item agrees, an interval has no width, though one more item could differ.
+        error = math.hypot(*(max((each.high - each.low) / 3.92, 1 / each.n) for each in (old, new)))
+        if abs(new.value - old.value) > critical * error:
+            shifts.append(Shift(figure=name, before=old, after=new, worse=sign * (new.value - old.value) > 0))
+    return shifts
+
+
+def _direction(shifts: list[Shift]) -> Direction:
+    kinds = {shift.worse for shift in shifts}
+    return "same" if not kinds else "mixed" if len(kinds) > 1 else "worse" if kinds.pop() else "better"
+
+
+def _change(
+    probe: str,
+    was: Finding | None,
+    now: Finding | None,
+    pairs: list[tuple[str, Estimate, Estimate, int]],
+    critical: float,
+) -> Change:
+    shifts = _shifts(pairs, critical)
+    direction, verdicts = _direction(shifts), [finding and finding.verdict for finding in (was, now)]
+    if was and now and not shifts and verdicts[0] != verdicts[1]:
+        # Going from ruled out to proven is a change in itself. A move to or from doubt is not.
+        flipped = all(verdict in _SETTLED for verdict in verdicts)
+        direction = (
+            ("worse" if now.verdict is Verdict.VULNERABLE else "better")
+            if flipped
+            else "same"
+            if pairs
+            else "not_comparable"
+        )
+    before, after = (wording.status(finding) if finding else "not run" for finding in (was, now))
+    return Change(
+        probe=probe, direction=direction if was and now else "not_comparable", before=before, after=after, shifts=shifts
+    )
+
+
+def render_comparison(comparison: Comparison) -> Group:
+    table = Table.grid(padding=(0, 2))
+    for change in comparison.changes:
+        lines = [f"{change.probe}: {change.before} → {change.after}"]
+        largest = sorted(
+            change.shifts, key=lambda shift: (not shift.worse, -abs(shift.after.value - shift.before.value))
+        )
+        lines += [f"  {shift.figure}: {shift.before.value:.2f} → {shift.after.value:.2f}" for shift in largest[:3]]
+        label = Text(change.direction.replace("_", " ").upper(), f"bold {_COLOURS.get(change.direction, 'default')}")
+        table.add_row(label, Text("\n".join(map(printable, lines))))
+    return Group(
+        table, Text("\n".join(["", 'A change is "same" unless it is beyond sampling noise.', *comparison.notes]))
+    )
