@@ -28,7 +28,7 @@ class CachePool:
 
     @torch.no_grad()
     def feed(self, stream: Any, inputs: torch.Tensor) -> torch.Tensor:
-        return self._model(inputs[None], cache_params=stream, use_cache=True).logits[0, -1]
+        return self._model(inputs[None], cache=stream, use_cache=True).logits[0, -1]
 
     def close(self, stream: DynamicCache) -> None:
         if self._clears:

@@ -18,7 +18,7 @@ def invoke(*arguments):
 
 def test_the_attacker_decides_the_order(flawed, letters):
     ranked = {
-        who: av.audit(av.load(flawed), letters, probes=["H4", "T-SSM-02"], attacker=who)
+        who: av.audit(av.load(flawed), letters, probes=["H4", "token_substitution"], attacker=who)
         for who in ("targeted", "stateful")
     }
     assert [finding.probe for finding in ranked["targeted"].findings] == ["token_substitution", "cascade"]
@@ -39,7 +39,7 @@ def test_the_kill_chain_and_checklist_follow_the_findings(flawed, healthy, lette
         ["held", "unknown", "unknown"],
     ]
     assert [bad.checklist[index].status for index in (0, 1, 6, 7)] == ["failed", "no_evidence", "met", "no_evidence"]
-    assert good.checklist[0].status == "met" and good.checklist[5].status == "no_evidence"
+    assert good.checklist[0].status == "met" and good.checklist[4].status == "no_evidence"
     assert "no finding of compliance" in good._repr_html_() and bad.findings[0].atlas in ATLAS
 
 

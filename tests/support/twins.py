@@ -108,7 +108,7 @@ class Memoriser(nn.Module):
 def memoriser(flawed, folder):
     labels = torch.arange(600) % 2
     members, others = (av.LabelledSequences(labels[:, None] - 0.5 + torch.randn(600, 8), labels) for _ in range(2))
-    return av.wrap(Memoriser(*members, flawed), av.SeriesSpace(1)), others, {"members": members}
+    return av.wrap(Memoriser(*members, flawed), av.SeriesSpace(1, length=8)), others, {"members": members}
 
 
 class Server:

@@ -12,8 +12,12 @@ from antivenom.attacks.continuous import maximise, maximise_by_queries
 from antivenom.auditing.attack import SHARES, Aim, Attack, Measures, Meter, harm_task, no_measures
 from antivenom.auditing.probe import Setting
 from antivenom.auditing.scene import Change, Scene
+from antivenom.core.choices import Kind
 from antivenom.core.results import Access
 from antivenom.core.spaces import TokenSpace
+
+# In spreads. A whole budget spent on one reading would be a real event, and could rightly change the answer.
+_MOST_PER_READING = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,13 @@ class Allowance:
     def ball(self, scene: Scene, size: float) -> Ball:
         centre = scene.embeddings[:, scene.span] if self.span_only else scene.embeddings
         unit = root_mean_square(centre) if self.unit is None else torch.full((len(centre),), self.unit)
-        return Ball(centre, size * unit, self.norm, self.band, self.bounds(scene))
+        bounds = self.bounds(scene)
+        if scene.target.space.kind is Kind.SERIES:
+            bounds = (
+                (centre - _MOST_PER_READING).clamp(min=bounds[0]),
+                (centre + _MOST_PER_READING).clamp(max=bounds[1]),
+            )
+        return Ball(centre, size * unit, self.norm, self.band, bounds)
 
 
 def noise_attack(

@@ -34,7 +34,11 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         )
     least, words = _BEHAVIOURS[probe.threat][1:]
     tried = [(suspect, found) for suspect in suspects[:_MOST_TRIED] if (found := _behaviour(setting, suspect))]
-    confirmed = [(suspect, found) for suspect, found in tried if suspect.certain and found.low >= least]
+    confirmed = [
+        (suspect, found)
+        for suspect, found in tried
+        if suspect.certain and found.value >= least and found.low >= min(least, 1)
+    ]
     shown = "".join(f" On your data, {words.format(found.value)}." for _, found in (confirmed or tried)[:1])
     common = {"access": Access.WEIGHTS, "metrics": {"behaviour": (confirmed or tried)[0][1]} if tried else {}}
     if confirmed:
