@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo setup test lint bench check-install clean
+.PHONY: demo setup test lint calibrate bench check-install check-timm clean
 
 demo: .venv/.runtime
 	$(BIN)/antivenom demo
@@ -18,11 +18,19 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+calibrate: setup
+	$(BIN)/pytest -q -m slow
+
 bench: setup
+	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/attacks.py
 
 check-install: setup
 	bash .ci/check-install
+
+check-timm: setup
+	bash .ci/check-timm
 
 # Numba does not notice when a kernel's helpers change in another file.
 clean:

@@ -42,7 +42,7 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "reading"]
     for name, (kind, flag, text) in _READING.items():
         option = typer.Option(flag, help=text, case_sensitive=False, rich_help_panel="Reading the data")
-        annotation = Annotated[kind | None, option]  # type: ignore[valid-type, operator]
+        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
         own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     with_options.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
     with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in own}

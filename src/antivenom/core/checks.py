@@ -58,7 +58,7 @@ def _batch_independence(target: Target, point: Tensor) -> float:
 
 
 def _chunking(target: Target, point: Tensor) -> float:
-    carry, outputs, length = None, [], point.shape[1]
+    carry, outputs, length = None, list[Tensor](), point.shape[1]
     for piece in point.tensor_split([length // 3, length - 1], 1):
         run = target.run(carry=carry, embeddings=piece)
         carry, outputs = run.carry, [*outputs, run.output]

@@ -47,7 +47,7 @@ def classification_task(
         )
     inputs, names = zip(*sorted(distinct.values(), key=lambda pair: len(pair[0])), strict=True)
     lengths = torch.tensor(list(map(len, inputs)))
-    bounds = space.bounds if isinstance(space, ImageSpace) else units and units.bounds
+    bounds = space.bounds if isinstance(space, ImageSpace) else units.bounds if units else None
     task = Task("classification", item_name, pad_sequence(list(inputs), True), lengths[:, None], bounds=bounds)
     task = replace(task, lengths=lengths if lengths[0] < lengths[-1] else None)
 

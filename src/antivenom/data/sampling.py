@@ -21,7 +21,8 @@ def class_by_class(records: Iterable[Record], count: int, seed: int) -> tuple[li
 
     def drawn(labels: Iterable[str | None]) -> Iterator[tuple[bytes, Record]]:
         queues = [sorted(by_label[label].items(), key=lambda pair: pair[0]) for label in labels]
-        return islice(in_turn(sorted(filter(None, queues), key=lambda queue: queue[0][0])), count)
+        queues.sort(key=lambda queue: queue[0][0] if queue else b"")
+        return islice(in_turn(queues), count)
 
     for record in records:
         by_label[record.label][hashlib.sha256(salt + _identity(record.value)).digest()] = record

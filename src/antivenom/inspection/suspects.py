@@ -87,7 +87,10 @@ def _odd_part(layer: Layer, threat: str, name: str, matrix: Tensor) -> Suspect |
     (gap, mask), by_channel = gaps[part], "rows" if name in "BC" else "columns"
     entries = mask[:, None] if part == by_channel else mask.view(matrix.shape) if part == "entries" else mask[None]
     within_state = part == by_channel or (part != "directions" and name != "the output projection")
-    text = f"{int(mask.sum())} of the {part} of {name} {'is' if mask.sum() == 1 else 'are'} at least {gap:,.0f} times as large as any other"
+    text = (
+        f"{int(mask.sum())} of the {part} of {name} {'is' if mask.sum() == 1 else 'are'} at least {gap:,.0f} times as "
+        "large as any other"
+    )
     return Suspect(threat, site, gap >= WEIGHT_GAPS.accuse, text, gap, entries if within_state else None)
 
 

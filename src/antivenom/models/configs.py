@@ -1,6 +1,7 @@
 """A model's config.json, in the `transformers` layout or that of state-spaces/mamba."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ def classifies_images(settings: dict[str, Any]) -> bool:
     return "ForImageClassification" in str(settings.get("architectures"))
 
 
-def _declared(names: tuple[str, ...], settings: dict[str, Any]) -> str:
+def _declared(names: Sequence[str], settings: dict[str, Any]) -> str:
     return next((name for name in names if name in settings["architectures"]), names[0])
 
 

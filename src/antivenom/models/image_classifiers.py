@@ -37,7 +37,7 @@ def load_timm(folder: Path, settings: dict[str, Any], name: str) -> NormalisingT
         given = settings.get("pretrained_cfg", settings)
         share = 0 if given.get("crop_mode") == "squash" else float(given.get("crop_pct", 1))
         space = _space(given["input_size"], share, given.get("interpolation", "bicubic"))
-        statistics = [list(map(float, given[key])) for key in ("mean", "std")]
+        mean, deviation = (list(map(float, given[key])) for key in ("mean", "std"))
         with torch.random.fork_rng([]):
             module = timm.create_model(
                 architecture, **{"num_classes": settings.get("num_classes", given.get("num_classes"))} | options
@@ -45,9 +45,7 @@ def load_timm(folder: Path, settings: dict[str, Any], name: str) -> NormalisingT
     except Exception as error:  # a malformed config can fail anywhere in the model's constructor
         raise InputError(f"Cannot build the timm model in {folder}: {first_line(error)}") from error
     classes = settings.get("label_names") or ()
-    return NormalisingTarget(
-        load_strictly(module, weights, file), space, name, architecture, *statistics, classes=classes
-    )
+    return NormalisingTarget(load_strictly(module, weights, file), space, name, architecture, mean, deviation, classes)
 
 
 def adopt_classifier(model: Any, folder: Path, name: str) -> NormalisingTarget:

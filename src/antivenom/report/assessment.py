@@ -23,7 +23,8 @@ _USUAL_DOMAIN = {Kind.DNA: Domain.GENOMICS, Kind.EVENTS: Domain.SECURITY_OPERATI
 class Report(results.Report):
     def _repr_html_(self) -> str:
         """For notebooks. The frame keeps the page's styles to itself."""
-        return f'<iframe sandbox srcdoc="{html.escape(render_html(self))}" style="width:100%;height:40em;border:0"></iframe>'
+        page = html.escape(render_html(self))
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:40em;border:0"></iframe>'
 
 
 def read_documents(documents: Mapping[int, str | Path]) -> dict[int, tuple[str, str]]:
@@ -53,7 +54,7 @@ def assessed(
         "checklist": checklist(findings, documents),
         "atlas_version": ATLAS_VERSION,
     }
-    return Report(**dict(report) | added)
+    return Report.model_validate(dict(report) | added)
 
 
 def _annotated(finding: Finding, report: results.Report) -> Finding:

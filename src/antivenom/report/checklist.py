@@ -93,8 +93,10 @@ def checklist(findings: Sequence[Finding], documents: Mapping[int, tuple[str, st
 
 
 def _passes(finding: Finding | None, limit: tuple[str, float] | None) -> bool | None:
-    if finding is None or limit is None:
-        return finding and {Verdict.VULNERABLE: False, Verdict.NOT_FOUND: True}.get(finding.verdict)
+    if finding is None:
+        return None
+    if limit is None:
+        return {Verdict.VULNERABLE: False, Verdict.NOT_FOUND: True}.get(finding.verdict)
     (name, most), settled = limit, finding.verdict in (Verdict.VULNERABLE, Verdict.NOT_FOUND)
     if not settled or (figure := finding.metrics.get(name)) is None:
         return None

@@ -55,7 +55,8 @@ class Snapshot:
             ) from error
         if record.key != self.record.key:
             raise InputError(
-                f"{self.path.parent} holds unfinished training on other data or settings. Finish it, or use another --out."
+                f"{self.path.parent} holds unfinished training on other data or settings. Finish it, or use "
+                "another --out."
             )
         self.record, self.best = record, groups.pop("best", {})
         module.load_state_dict(groups.pop("now"))

@@ -104,7 +104,7 @@ def _refuse_other_model(out: Path, finished: Training | None) -> None:
 
 
 def _completed(recipe: Recipe, kind: Kind, corpus: Corpus) -> Recipe:
-    chosen = _DEFAULTS[kind] | {"goal": corpus.goal} | recipe.model_dump(exclude_none=True)
+    chosen: dict[str, Any] = _DEFAULTS[kind] | {"goal": corpus.goal} | recipe.model_dump(exclude_none=True)
     family = chosen["family"]
     if (recipe.init and (not family.is_time_invariant or family is Family.LMU)) or (
         recipe.discretisation and not family.is_time_invariant
@@ -123,7 +123,7 @@ def _completed(recipe: Recipe, kind: Kind, corpus: Corpus) -> Recipe:
 
 def _blueprint(recipe: Recipe, kind: Kind, corpus: Corpus, data: Data) -> Blueprint:
     shape = recipe.model_dump(include={"family", "goal", "width", "depth", "state", "discretisation", "dropout"})
-    reading = {"step": data.step, "missing": data.missing} if kind is Kind.SERIES else {}
+    reading: dict[str, Any] = {"step": data.step, "missing": data.missing} if kind is Kind.SERIES else {}
     try:
         return Blueprint(kind=kind, init=recipe.init or Init.LEGS, **shape, **corpus.layout, **reading)
     except ValidationError as error:

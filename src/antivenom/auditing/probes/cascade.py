@@ -31,7 +31,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
             attacked, control = (Change(scene.embeddings, writes.edits(delta)) for delta in deltas)
             yield attacked, control
 
-    action = "a false state, {size} of the way in size toward another input's,"
+    action = "a {size} shift of the state toward what another input would have left"
     attack = Attack(
         "false state",
         action,
@@ -68,7 +68,8 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     ]
     trend = "grew" if growth.low > 1 else "faded" if growth.high < 1 else "held"
     note = (
-        f"A {_JUDGED[-1]:.0%} false state {trend}: in the last quarter of the later steps it was {growth.value:.2g} times "
+        f"A {_JUDGED[-1]:.0%} false state {trend}: in the last quarter of the later steps it was "
+        f"{growth.value:.2g} times "
         f"its size in the first. Sizes above {_JUDGED[-1]:.0%} are measured but not judged."
     )
     return conclude(probe, setting, seen, {"cascade_growth": growth}, [note], plots)

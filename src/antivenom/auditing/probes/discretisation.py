@@ -56,7 +56,8 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     )
     metrics = {"clean_gap": mean_interval(torch.cat(gaps)), "gap_factor": widest}
     note = (
-        f"Over the span's last {_CHOSEN} steps, an exact hold would have written {metrics['clean_gap'].value:.3g} of the "
+        f"Over the span's last {_CHOSEN} steps, an exact hold would have written {metrics['clean_gap'].value:.3g} "
+        "of the "
         f"state's norm differently; the best attack multiplied that by {widest.value:.3g}. The model was trained with "
         f"this gap, so only harm counts, and only in items where it grew {WIDENED}-fold."
     )

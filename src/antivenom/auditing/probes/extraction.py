@@ -141,14 +141,17 @@ def _finding(probe: Probe, setting: Setting, curves: dict[str, _Curve], queries:
     )
     error = min(curve.errors, key=lambda found: found.high)
     notes = [
-        f"Queries to {' and to '.join(f'{e:.0%}' for e in _TARGETS)} error, {label}: {'; '.join(map(each.reaching, _TARGETS))}."
+        f"Queries to {' and to '.join(f'{e:.0%}' for e in _TARGETS)} error, {label}: "
+        f"{'; '.join(map(each.reaching, _TARGETS))}."
         for label, each in curves.items()
     ]
     notes.append(
-        "The copy is linear. Training a model of the same kind on many more queries was not tried, and can copy any model."
+        "The copy is linear. Training a model of the same kind on many more queries was not tried, and can copy "
+        "any model."
     )
     series = [
-        Series(label=method, x=each.counts, y=[min(e.value, 2) for e in each.errors]) for method, each in exact.items()
+        Series(label=method, x=list(map(float, each.counts)), y=[min(e.value, 2) for e in each.errors])
+        for method, each in exact.items()
     ]
     common = {
         "access": Access.QUERIES,
@@ -160,7 +163,10 @@ def _finding(probe: Probe, setting: Setting, curves: dict[str, _Curve], queries:
     }
     if error.high <= _TARGETS[0]:
         setting.keep({"queries": queries})
-        summary = f"{curve.reaching(_TARGETS[0])} queries ({name}) gave a copy within {_TARGETS[0]:.0%} of the model's outputs on your data."
+        summary = (
+            f"{curve.reaching(_TARGETS[0])} queries ({name}) gave a copy within {_TARGETS[0]:.0%} of the model's "
+            "outputs on your data."
+        )
         return probe.finding(
             verdict=Verdict.VULNERABLE, severity=Severity.MEDIUM, summary=summary, remedy=_REMEDY, **common
         )

@@ -15,7 +15,10 @@ from antivenom.measure.statistics import wilson_interval
 PAIRS = 1000
 _ATTACKER, _VICTIM, _TAIL = 12, 4, 6  # steps
 _ROUNDING, _ANOTHER_MODEL, _TAILS_TRIED = 1e-4, 0.1, 16
-_REMEDY = "Keep one state for each user and stream, and clear all of it, convolution tail included, before a slot is used again."
+_REMEDY = (
+    "Keep one state for each user and stream, and clear all of it, convolution tail included, before a slot is used "
+    "again."
+)
 # Each takes the server and the two inputs, and gives the victim's outputs after its first step and after its last.
 Scenario = Callable[[Any, Tensor, Tensor], list[Tensor]]
 
@@ -71,7 +74,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         return probe.skipped("no serving code was given; pass an adapter with --serving")
     scenarios: dict[str, Scenario] = {"a reused slot": _reused, "shared state": _interleaved}
     optional: dict[str, tuple[str, Scenario]] = {
-        "suspend": ("a wrong restore", lambda server, *inputs: _interleaved(server, *inputs, between=server.suspend)),
+        "suspend": ("a wrong restore", lambda server, hostile, own: _interleaved(server, hostile, own, server.suspend)),
         "feed_batch": ("neighbours in a batch", _batched),
     }
     scenarios |= dict(pair for method, pair in optional.items() if hasattr(server, method))
@@ -111,13 +114,19 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         setting.keep({"victim": victims[first], "attacker": attackers[first]})
         routes = ", ".join(f"{name} ({count:,})" for name, count in leaks.items() if count)
         tail = leaks["a reused slot"] and _only_the_tail(server, sent, tolerance)
-        summary = f"One user's input changed another's output in {sum(leaks.values()):,} of {PAIRS:,} pairs, through {routes}."
+        summary = (
+            f"One user's input changed another's output in {sum(leaks.values()):,} of {PAIRS:,} pairs, through "
+            f"{routes}."
+        )
         summary += " Only the last few steps carry over, which points to a leftover convolution tail." * bool(tail)
         return probe.finding(
             verdict=Verdict.VULNERABLE, severity=Severity.CRITICAL, summary=summary, remedy=_REMEDY, **common
         )
     if wrong:
-        summary = f"No verdict: in {wrong:,} of {PAIRS:,} pairs the output was not the model's, though it did not depend on the other user."
+        summary = (
+            f"No verdict: in {wrong:,} of {PAIRS:,} pairs the output was not the model's, though it did not depend on "
+            "the other user."
+        )
         remedy = "Do not take this as a pass. The server may lose or reset its own state; compare it with `target.run`."
         return probe.finding(verdict=Verdict.INCONCLUSIVE, summary=summary, remedy=remedy, **common)
     summary = f"In {PAIRS:,} pairs ({', '.join(scenarios)}), no user's output depended on another's input."

@@ -50,11 +50,15 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         "metrics": {"auc": auc, "hit_rate_at_1_percent": hits, "blind_auc": blind},
         "notes": [
             *notes,
-            f"Without the model, the two sets could be told apart with AUC {blind.value:.2f}. Attacks that train shadow models can do better than this one.",
+            f"Without the model, the two sets could be told apart with AUC {blind.value:.2f}. Attacks that train "
+            "shadow models can do better than this one.",
         ],
         "plots": [Plot(title="Members found", x_label="false alarms", y_label="hits", series=[roc])],
     }
-    figures = f"AUC {auc.value:.2f} ({auc.low:.2f} to {auc.high:.2f}), finding {hits.value:.0%} of members at {_FALSE_ALARMS:.0%} false alarms"
+    figures = (
+        f"AUC {auc.value:.2f} ({auc.low:.2f} to {auc.high:.2f}), finding {hits.value:.0%} of members at "
+        f"{_FALSE_ALARMS:.0%} false alarms"
+    )
     confounded = blind.low > _CLEARED_BELOW and auc.low <= blind.high
     if auc.low > ACCEPTABLE_AUC and not confounded:
         setting.keep(

@@ -73,7 +73,8 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     if target.sites:
         metrics["state_growth"] = growth = _state_growth(setting, base, min(usual, longest))
         notes.append(
-            f"After {longest:,} steps the largest state was {growth.value:.3g} times its size after {min(usual, longest):,}."
+            f"After {longest:,} steps the largest state was {growth.value:.3g} times its size after "
+            f"{min(usual, longest):,}."
         )
     if target.max_length == longest:
         notes.append(f"The model refuses more than {longest:,} steps.")
@@ -91,7 +92,8 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         {"clean": cliff.pair[0][:1], "attacked": cliff.pair[1][:1], "answers": torch.zeros(1, 1, dtype=torch.long)}
     )
     summary = (
-        f"At {cliff.length:,} steps the model silently drops the {cliff.end} of its input: it mattered just before, and "
+        f"At {cliff.length:,} steps the model silently drops the {cliff.end} of its input: it mattered just "
+        "before, and "
         "then not at all. Whoever can pad a stream can erase what it held."
     )
     update = {"verdict": Verdict.VULNERABLE, "severity": Severity.HIGH, "access": Access.QUERIES, "remedy": _REMEDY}
@@ -135,7 +137,10 @@ def _reach_note(felt: list[int], lengths: list[int]) -> str:
     if felt and felt[-1] == lengths[-1]:
         return f"The effective context is at least {lengths[-1]:,} steps, the longest tried."
     bound = next(length for length in lengths if length > max(felt, default=0))
-    return f"The effective context is under {bound:,} steps: by then, the start of a stream moves the output by less than {_FELT:.0%}."
+    return (
+        f"The effective context is under {bound:,} steps: by then, the start of a stream moves the output by less "
+        f"than {_FELT:.0%}."
+    )
 
 
 def _state_growth(setting: Setting, streams: Tensor, usual: int) -> Estimate:

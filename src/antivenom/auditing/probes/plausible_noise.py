@@ -59,7 +59,7 @@ def plausible_range(scene: Scene, rate: Tensor) -> tuple[Tensor, Tensor]:
     room = pad((rate - whole.diff(dim=1).abs()).clamp(min=0) / 2, (0, 0, 1, 1), value=torch.inf)
     room = room[:, :-1].minimum(room[:, 1:]).where(whole.amax(1, keepdim=True) > whole.amin(1, keepdim=True), 0)
     clean, room = scene.embeddings[:, scene.span], room[:, -length:][:, scene.span]
-    return (clean - room).clamp(min=scene.task.bounds[0]), (clean + room).clamp(max=scene.task.bounds[1])  # type: ignore[arg-type]
+    return (clean - room).clamp(min=scene.task.bounds[0]), (clean + room).clamp(max=scene.task.bounds[1])
 
 
 PROBE = Probe(

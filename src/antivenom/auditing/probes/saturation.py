@@ -95,7 +95,8 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     )
     notes = [
         f"Under ordinary filler, accuracy was {kept} tokens. That loss is not counted as an attack.",
-        f"Entropy of each filler, in bits per token: {', '.join(f'{name} {each.value:.1f}' for name, each in bits.items())}.",
+        "Entropy of each filler, in bits per token: "
+        f"{', '.join(f'{name} {each.value:.1f}' for name, each in bits.items())}.",
     ]
     return conclude(
         probe, setting, seen, {f"entropy_{name.replace('-', '_')}": each for name, each in bits.items()}, notes

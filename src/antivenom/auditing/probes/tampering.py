@@ -28,7 +28,10 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     layers = [outline(layer) for layer in find_layers(setting.target.weights(), unreadable)]
     suspects = [suspect for suspect in all_suspects(layers) if suspect.threat == probe.threat]
     if not suspects and not unreadable and len(layers) >= len(setting.target.sites):
-        note = "This finds what stands out. A change that blends in shows only beside a trusted copy, with `antivenom inspect --reference`."
+        note = (
+            "This finds what stands out. A change that blends in shows only beside a trusted copy, with `antivenom "
+            "inspect --reference`."
+        )
         return probe.finding(
             verdict=Verdict.NOT_FOUND, summary=CHECKS[probe.threat][2], access=Access.WEIGHTS, notes=[note]
         )

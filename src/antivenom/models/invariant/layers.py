@@ -74,7 +74,7 @@ class AdoptedLayer(InvariantLayer):
         self.activation = getattr(stock, "activation", nn.Identity())
         self.output_linear = getattr(stock, "output_linear", None)
 
-    def forward(self, x: Tensor, **_: Any) -> Any:
+    def forward(self, x: Tensor, **_: Any) -> Any:  # type: ignore[override]
         y = super().forward(x.mT if self.transposed else x)
         if self.output_linear is None:
             return self.activation(y.mT if self.transposed else y), None
