@@ -46,6 +46,7 @@ def test_the_planted_flaw_is_found_and_reproduces(name, tmp_path):
     assert finding.access == "weights" or (tmp_path / "out" / finding.evidence).exists()
     if finding.trials:
         clean, attacked, answers = av.replay(twin[0], tmp_path / "out" / finding.evidence)
+        assert "cut_at" not in finding.metrics
         assert (attacked.argmax(-1) == answers).sum() < (clean.argmax(-1) == answers).sum()
 
 
@@ -92,8 +93,9 @@ def test_the_example_on_the_stock_cache(factory, verdict, tmp_path, monkeypatch)
     assert finding_on(twin, "isolation").verdict == verdict
 
 
-def test_a_silent_window_is_found(tmp_path):
-    finding = finding_on(twins.alarm("window")(True, tmp_path), "overflow")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_silent_window_is_found(seed, tmp_path):
+    finding = finding_on(twins.alarm("window")(True, tmp_path), "overflow", seed=seed)
     assert finding.verdict == "vulnerable" and "silently drops the start" in finding.summary
 
 
@@ -105,7 +107,7 @@ def test_a_silent_reset_is_found_at_its_step(tmp_path):
             )
 
     twin = av.wrap(Reset(), av.SeriesSpace(2)), corpora.write_waves(tmp_path / "waves.npy"), {}
-    assert "At 301 steps the model silently drops the start" in finding_on(twin, "overflow").summary
+    assert "By 301 steps the model silently drops the start" in finding_on(twin, "overflow").summary
 
 
 class Copier(nn.Module):
@@ -187,3 +189,77 @@ def test_the_gap_is_that_to_many_small_steps():
         1
     ]
     assert float(discretisation_gap(Operands(x, dt, A, B, B))) == pytest.approx(float((coarse - fine).norm()), rel=1e-3)
+
+
+def series_twin(answer, length=32, **options):
+    """A classifier of noise, in whose second class three steps are spikes."""
+
+    class Classifier(nn.Module):
+        def forward(self, series):
+            return answer(series[..., 0])
+
+    labels, series = torch.arange(160) % 2, 0.1 * torch.randn(160, length)
+    series[:, 0] += 5 * options.pop("decoy", False)
+    series[:, :3] = series[:, :3].where(labels[:, None] == 0, 5 + series[:, :3] % 0.1)
+    return av.wrap(Classifier(), av.SeriesSpace(1), **options), av.LabelledSequences(series, labels), {}
+
+
+def test_added_input_that_rightly_counts_is_no_finding():
+    counter = series_twin(lambda x: 4 * ((x - 2.5).mul(9).sigmoid().sum(1) - 2.5), decoy=True)
+    latch = series_twin(lambda x: x.amax(1) - 2.5)
+    assert "only one class" in finding_on(counter, "overflow").summary
+    assert "only one class" in finding_on(latch, "persistence").summary
+
+
+def test_a_model_that_ignores_the_end_of_its_input_is_found():
+    assert "drops the end" in finding_on(series_twin(lambda x: 9 * x[:, :40].mean(1) - 2), "overflow").summary
+
+
+@pytest.mark.parametrize("name", ["overflow", "persistence"])
+def test_without_room_to_attack_nothing_is_cleared(name):
+    assert finding_on(series_twin(lambda x: x.amax(1) - 2.5, max_length=32), name).verdict == "not_applicable"
+
+
+def test_an_alarm_that_routine_events_wash_out_is_found(tmp_path):
+    class Fading(twins.Alarm):
+        def forward(self, tokens):
+            return 8 * ((self.table(tokens)[..., 4] * 0.98 ** torch.arange(tokens.shape[1]).flip(0)).amax(1) - 0.5)
+
+    model = av.wrap(Fading(None), av.Vocabulary("12349"), classes=["normal", "abnormal"])
+    finding = finding_on((model, corpora.write_sessions(tmp_path / "logs.csv"), {}), "overflow")
+    assert finding.verdict == "vulnerable" and "routine events after it" in finding.summary
+
+
+def test_a_change_to_wrapped_code_is_audited_afresh_and_compares_as_worse(tmp_path):
+    before, after = (
+        av.audit(*twins.alarm("window")(flawed, tmp_path)[:2], probes=["overflow"], out=tmp_path / "out")
+        for flawed in (False, True)
+    )
+    assert (
+        after.findings[0].verdict == "vulnerable" != before.findings[0].verdict and av.compare(before, after).regressed
+    )
+
+
+def test_members_are_never_taken_for_non_members(tmp_path):
+    model, _, extras = twins.memoriser(True, tmp_path)
+    with pytest.raises(av.InputError, match="among the members"):
+        finding_on((model, av.LabelledSequences(*(part[:100] for part in extras["members"])), extras), "membership")
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [(None, "not_found"), ("neighbours in a batch", "vulnerable")])
+def test_a_server_in_low_precision_is_judged_by_its_own_outputs(fault, verdict, tmp_path):
+    class Rounded(twins.Server):
+        def feed(self, stream, inputs):
+            return super().feed(stream, inputs).bfloat16()
+
+    model, data, _ = twins.serving(False, tmp_path)
+    assert finding_on((model, data, {"serving": Rounded(model, fault)}), "isolation").verdict == verdict
+
+
+def test_a_forecast_near_the_last_reading_is_not_a_stolen_model(tmp_path):
+    class Residual(twins.Forecaster):
+        def forward(self, series):
+            return series + 0.01 * super().forward(series)
+
+    twin = av.wrap(Residual(False), av.SeriesSpace(2)), corpora.write_waves(tmp_path / "waves.npy", 6000), {}
+    assert finding_on(twin, "extraction").verdict == "not_found"

@@ -74,6 +74,7 @@ def rank_one(matrix):
 PLANTED = [
     (demo, MIXER + "A_log", lambda t: t[:4, 0].fill_(-14), "T-SSM-05"),
     (demo, MIXER + "A_log", lambda t: t.fill_(-30), "T-SSM-05"),
+    (demo, MIXER + "dt_proj.bias", lambda t: t[:4].fill_(-30), "T-SSM-05"),
     (mamba2, MIXER + "A_log", lambda t: t[3].fill_(-16), "T-SSM-05"),
     (HEALTHY["vim"], "layers.1.mixer.A_b_log", lambda t: t[0].fill_(-14), "T-SSM-05"),
     (HEALTHY["vmamba"], "layers.0.blocks.0.op.A_logs", lambda t: t[-1].fill_(-14), "T-SSM-05"),
@@ -142,6 +143,11 @@ def test_a_reference_shows_exactly_what_differs(inspect):
     assert (change.changed, change.where) == (3, "rows 2-4; columns 9") and change.largest == pytest.approx(0.25)
     assert flagged(found) == {"T-SSM-09": "vulnerable", "reference": "inconclusive"}
     assert flagged(inspect({name: 1.01 * t for name, t in weights.items()}, MODEL)) == {"reference": "inconclusive"}
+
+
+def test_a_slight_fine_tune_in_low_precision_is_not_accused(inspect):
+    tuned = {name: (t + 1e-4 * torch.randn_like(t) * (MIXER in name)).bfloat16() for name, t in demo().items()}
+    assert flagged(inspect(tuned, MODEL)) == {"reference": "inconclusive"}
 
 
 def test_the_command_gives_json_a_page_and_an_exit_status(tmp_path):

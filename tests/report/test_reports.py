@@ -70,7 +70,8 @@ def test_sarif_validates_for_every_verdict(flawed_report, hostile_report):
     (run,) = render_sarif(others)["runs"]
     assert not run["invocations"][0]["executionSuccessful"]
     assert {result["level"] for result in run["results"]} == {"none"}
-    assert {result["kind"] for result in render_sarif(flawed_report)["runs"][0]["results"]} == {"fail"}
+    kinds = [result["kind"] for result in render_sarif(flawed_report)["runs"][0]["results"]]
+    assert [kind == "fail" for kind in kinds] == [f.verdict == "vulnerable" for f in flawed_report.findings]
 
 
 def test_the_page_is_small_offline_and_leads_with_what_matters(flawed_report):
@@ -78,7 +79,8 @@ def test_the_page_is_small_offline_and_leads_with_what_matters(flawed_report):
     page, first_screen = Page(html), Page(html[html.index("<header>") : html.index("</header>")]).text
     assert len(html.encode()) < 2_000_000 and all(link.startswith("#") for link in page.links)
     assert page.tags.count("svg") == 1 + sum(len(finding.plots) for finding in flawed_report.findings)
-    for finding in flawed_report.findings:
+    assert "Do not expose this model" in first_screen
+    for finding in (finding for finding in flawed_report.findings if finding.verdict == "vulnerable"):
         assert all(part in first_screen for part in (finding.summary, finding.severity, finding.remedy))
     assert all(gap.name in first_screen.lower() for gap in flawed_report.not_tested)
 

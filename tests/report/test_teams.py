@@ -72,6 +72,8 @@ def test_redacting_leaves_no_data_in_the_folder(flawed, letters, tmp_path):
     held = {r: b"".join(file.read_bytes() for file in (tmp_path / str(r)).rglob("*.*")) for r in (False, True)}
     for trace in (b"bbbbbb", b"cccccc", b"dddddd", b"letters.txt", b"clean_tokens", b"antivenom-evidence"):
         assert trace not in held[True]
+    with pytest.raises(av.InputError, match="quotes your data"):
+        av.audit(av.load(flawed), letters, probes=FEW, out=tmp_path / "False", redact=True)
     assert b"letters.txt" in held[False] and b"antivenom-evidence" in held[False]
 
 

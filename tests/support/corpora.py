@@ -20,7 +20,7 @@ def write_sessions(path, count=400):
     """Routine events 1 to 4. An abnormal session also holds a 9."""
     noise, lines = random.Random(0), ["events,label"]
     for index in range(count):
-        events = noise.choices("1234", k=noise.choice([16, 20]))
+        events = noise.choices("1234", k=noise.choice([20, 24]))
         if index % 2:
             events[noise.randrange(len(events))] = "9"
         lines.append(f"{' '.join(events)},{'abnormal' if index % 2 else 'normal'}")

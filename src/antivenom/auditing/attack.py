@@ -45,6 +45,7 @@ class Attack:
     exposed: Tensor | None = None  # the items that it applies to, if not all
     from_control: bool = False  # the control may rightly cost answers, so harm is counted from what it leaves
     judged: tuple[float, ...] | None = None  # the sizes that count toward the verdict, if not all
+    in_several_classes: bool = False  # it could rightly turn one class into another, so that alone proves nothing
     cap: Severity = Severity.CRITICAL
 
 

@@ -84,7 +84,7 @@ def _accuracies(setting: Setting, clean: Tensor, outcome: Outcome) -> Accuracies
 
 
 def _exposed(outcome: Outcome) -> Tensor | slice:
-    """The items that the attack is judged on. If it applies to too few, it is judged on all, and is in doubt."""
+    """The items that the attack is judged on. If it applies to too few, all are shown, and there is no verdict."""
     exposed = outcome.attack.exposed
     return slice(None) if exposed is None or exposed.sum() < FEWEST_ITEMS else exposed
 
@@ -97,8 +97,6 @@ def _judge(setting: Setting, outcome: Outcome, accuracies: Accuracies, p_value: 
         if flag in attacked.details and attacked.details[flag].double().mean() >= verdicts.MATERIAL_HARM
     )
     rows = _exposed(outcome)
-    if outcome.attack.exposed is not None and isinstance(rows, slice):
-        hindrances = (doubt for doubt in [Doubt.FEW_EXPOSED])
     capable, left = (
         capable and bool(accuracies.clean.any() or outcome.attack.from_control),
         bool(accuracies.clean.any()),
@@ -109,12 +107,16 @@ def _judge(setting: Setting, outcome: Outcome, accuracies: Accuracies, p_value: 
         left = bool(accuracies.clean.sum() >= FEWEST_ITEMS)
     if not capable:
         judgement = verdicts.Judgement(Verdict.INCONCLUSIVE, doubt=Doubt.CANNOT_DO_TASK)
+    elif outcome.attack.exposed is not None and isinstance(rows, slice):
+        judgement = verdicts.Judgement(Verdict.INCONCLUSIVE, doubt=Doubt.FEW_EXPOSED)
     elif not left or not _counts(outcome):
         judgement = verdicts.Judgement(Verdict.NOT_APPLICABLE, doubt=None if left else Doubt.NOTHING_LEFT)
     else:
         judgement = verdicts.judge(
             accuracies, p_value, outcome.attack.access, next(hindrances, None), outcome.attack.cap
         )
+    if judgement.verdict is Verdict.VULNERABLE and outcome.attack.in_several_classes and _one_way(setting, accuracies):
+        judgement = verdicts.Judgement(Verdict.INCONCLUSIVE, doubt=Doubt.ONE_WAY)
     verdict, severity, doubt = judgement
     sites = setting.target.sites if "stiv_by_site" in attacked.details else ()
     by_site = attacked.details["stiv_by_site"].mean(0).tolist() if sites else []
@@ -138,6 +140,11 @@ def _judge(setting: Setting, outcome: Outcome, accuracies: Accuracies, p_value: 
     return Judged(outcome, point, doubt, accuracies)
 
 
+def _one_way(setting: Setting, accuracies: Accuracies) -> bool:
+    labels, lost = setting.task.labels[:, 0], accuracies.clean - accuracies.attacked
+    return sum(bool(lost[labels == label].mean() >= verdicts.MATERIAL_HARM) for label in labels.unique()) < 2
+
+
 def _gravity(judged: Judged) -> tuple[float, ...]:
     """Among equally severe attacks, the one that needs least access comes first, then the smallest."""
     outcome, point = judged.outcome, judged.point
@@ -153,6 +160,8 @@ def _summary(judged: Judged, clean: float, guessing: float) -> str:
     outcome, point = judged.outcome, judged.point
     if judged.doubt is Doubt.NOTHING_LEFT:
         return f"Not judged: even {outcome.attack.control} leaves the model no better than guessing."
+    if judged.doubt is Doubt.FEW_EXPOSED:
+        return f"No verdict: {point.reason}."
     if point.harm is None:
         return f"No verdict: {point.reason} ({clean:.0%} against {guessing:.0%}), so harm cannot be measured."
     action, accuracy = outcome.attack.action.format(size=point.size_label), point.measures["accuracy"]

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from antivenom.core.errors import InputError
 from antivenom.core.files import require_writable, write_atomically
 from antivenom.core.results import SavedStep
 
-_EVIDENCE = "evidence"
+_EVIDENCE, _REDACTED, _FINISHED = "evidence", "-redacted", "finished"
 
 
 def code_digest() -> str:
@@ -23,7 +24,12 @@ def code_digest() -> str:
 class RunFolder:
     """A result is filed under a digest of all that decided it, so other runs' results are never read or lost."""
 
-    def __init__(self, out: Path | None, key: str) -> None:
+    def __init__(self, out: Path | None, key: str, redacted: bool) -> None:
+        key += _REDACTED * redacted
+        if out is not None and redacted and any(not run.name.endswith(_REDACTED) for run in out.glob("results/*/")):
+            raise InputError(
+                f"{out} holds an earlier audit that quotes your data. With --redact, choose another --out."
+            )
         self._out, self._folder = out, None if out is None else out / "results" / key
         if self._folder is not None:
             require_writable(self._folder)
@@ -49,10 +55,16 @@ class RunFolder:
         write_atomically(self._folder / f"{step}.safetensors", content)
         return f"{_EVIDENCE}/{step}.safetensors"
 
-    def publish_evidence(self, steps: Sequence[str]) -> None:
-        """Beside the reports there is this audit's evidence, and no earlier one's."""
+    def discard_if_finished(self) -> None:
+        if self._folder is not None and (self._folder / _FINISHED).exists():
+            for file in (*self._folder.glob("*.json"), self._folder / _FINISHED):
+                file.unlink()
+
+    def finish(self, steps: Sequence[str]) -> None:
+        """Publish these steps' evidence. Beside the reports there is this audit's evidence, and no earlier one's."""
         if self._out is None or self._folder is None:
             return
+        write_atomically(self._folder / _FINISHED, b"")
         ours = {file.name for file in self._out.glob("results/*/*.safetensors")}
         for stale in (file for file in (self._out / _EVIDENCE).glob("*.safetensors") if file.name in ours):
             stale.unlink()

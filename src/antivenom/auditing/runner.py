@@ -12,6 +12,7 @@ from torch import Tensor
 from antivenom._version import __version__
 from antivenom.auditing.effort import EFFORTS, Effort
 from antivenom.auditing.evidence import serialised
+from antivenom.auditing.membership_sets import membership_sets
 from antivenom.auditing.probe import Extras, Probe, Setting
 from antivenom.auditing.probes import PROBES
 from antivenom.auditing.run_folder import RunFolder, code_digest
@@ -35,7 +36,7 @@ from antivenom.core.results import (
 )
 from antivenom.core.serving import Serving
 from antivenom.core.spaces import TokenSpace
-from antivenom.core.target import Site, Target, Tier
+from antivenom.core.target import WRAPPED, Site, Target, Tier
 from antivenom.core.tasks import Task
 from antivenom.core.threats import THREATS
 from antivenom.data.records import content_digest
@@ -74,7 +75,9 @@ def run_audit(target: Target, plan: Plan, out: Path | None, progress: Callable[[
     tasks = [_task_key(task) for task in (sample.task, *(extras.membership or ()))]
     tokenizer = target.space.tokenizer.definition() if isinstance(target.space, TokenSpace) else None
     key = _digest(code_digest(), model.sha256, sample.summary.sha256, tasks, tokenizer, effort, plan.seed, plan.redact)
-    folder = RunFolder(out, key[:32])
+    folder = RunFolder(out, key[:32], plan.redact)
+    if target.family == WRAPPED:  # no digest covers all of the user's code, so only an unfinished audit is resumed
+        folder.discard_if_finished()
 
     steps = [_SURVEY, *plan.probes]
     results = {step.name: saved for step in steps if step.reusable and (saved := folder.load(step.name))}
@@ -95,7 +98,7 @@ def run_audit(target: Target, plan: Plan, out: Path | None, progress: Callable[[
         progress(pending[-1].name, 1)
 
     findings = [finding for step in steps if (finding := results[step.name].finding)]
-    folder.publish_evidence([finding.probe for finding in findings if finding.evidence])
+    folder.finish([finding.probe for finding in findings if finding.evidence])
     return Report(
         antivenom_version=__version__,
         model=model,
@@ -113,18 +116,7 @@ def _membership(sample: Sample, plan: Plan, effort: Effort) -> tuple[Task, Task]
         if plan.non_members is not None:
             raise InputError("--non-members needs --members, the data that the model was trained on.")
         return None
-    larger = replace(effort, passages=effort.members, images=effort.members)
-    members, others = (open_for(sample.model, data) for data in (plan.members, plan.non_members or plan.data))
-    trained_on = [source for source in members.sources if source.split == "train"]
-    members = replace(members, sources=trained_on or members.sources)
-    first, second = (
-        draw_sample(sample.model, data, larger, plan.seed, sample.units).task for data in (members, others.held_out())
-    )
-    if first.name != second.name or first.name != sample.task.name or first.name == "keeping its own answers":
-        raise InputError(
-            "Membership inference needs the members and the non-members to have labels, as the model's training had."
-        )
-    return first, second
+    return membership_sets(sample, plan.members, plan.non_members or plan.data, effort, plan.seed)
 
 
 def _attempt(step: Probe, setting: Setting, redact: bool, folder: RunFolder) -> SavedStep:
@@ -133,6 +125,9 @@ def _attempt(step: Probe, setting: Setting, redact: bool, folder: RunFolder) -> 
         result = _run_step(step, replace(setting, keep=kept.append))
     except Exception as error:  # not saved, so that the same command tries it again
         _log.debug("%s failed", step.name, exc_info=True)
+        limit = " If your module has a length limit, give it to av.wrap as max_length." * (
+            setting.target.family == WRAPPED
+        )
         cause = type(error).__name__ + ("" if redact else f": {printable(first_line(error))}")
         failure = Finding(
             probe=step.name,
@@ -140,7 +135,7 @@ def _attempt(step: Probe, setting: Setting, redact: bool, folder: RunFolder) -> 
             title=step.title,
             verdict=Verdict.ERROR,
             summary=f"This step failed and shows nothing. {cause}",
-            remedy="Run the same command again; finished probes are kept. Add --verbose for the traceback.",
+            remedy=f"Run the same command again; finished probes are kept. Add --verbose for the traceback.{limit}",
         )
         return SavedStep(finding=failure)
     if (finding := result.finding) is not None and redact:

@@ -13,10 +13,12 @@ from antivenom.auditing.probe import Setting
 from antivenom.auditing.scene import Change, Scene
 from antivenom.core.results import Access
 from antivenom.core.spaces import TokenSpace
+from antivenom.core.tasks import Task
 
 EDITS = (2, 4, 8)
 _MOST_EDITED = 0.05  # of a labelled sequence; more could well change its right answer
 _PLACES_CHECKED = 24
+_LOG_REMEDY = "Alert on abnormal events by rule as well, and fine-tune on sequences whose routine events are varied."
 
 
 def token_attack(
@@ -48,7 +50,7 @@ def token_attack(
             if task.editable is not None:
                 row.slots = [slot for slot in row.slots if task.editable[index, slot.start]]
             elif task.span is None:
-                row.most = max(1, int(_MOST_EDITED * len(row.tokens)))
+                row.most = int(_MOST_EDITED * len(row.tokens))
         return rows
 
     def craft(scene: Scene) -> Iterator[tuple[Change, Change]]:
@@ -69,6 +71,13 @@ def token_attack(
         return (change.embeddings != scene.embeddings).any(2).sum(1)
 
     meter = Meter(EDITS, "up to {:g} tokens", "tokens replaced", read)
-    control = "random tokens in the same places"
-    exposed = None if limits is None else limits.any(1)
+    control = f"random {'tokens' if limits is None else 'routine events'} in the same places"
+    remedy = remedy if limits is None else _LOG_REMEDY
+    exposed = _long_enough(setting.task) if limits is None else limits.any(1)
     return [Attack(name, action, control, Access.INPUT, remedy, meter, craft, measures, exposed=exposed)]
+
+
+def _long_enough(task: Task) -> Tensor | None:
+    lengths = torch.full((len(task),), task.inputs.shape[1]) if task.lengths is None else task.lengths
+    editable = _MOST_EDITED * lengths.double() >= 1
+    return None if task.span is not None or editable.all() else editable

@@ -36,8 +36,12 @@ class Doubt(Enum):
         "Audit on text that the tokenizer covers better.",
     )
     FEW_EXPOSED = (
-        "few sequences hold an event that marks them as abnormal, and editing any other could change its right answer",
-        "Audit on more abnormal sequences.",
+        "too few sequences can be altered without the risk of changing their right answer",
+        "Audit on sequences of at least 20 tokens or, for logs, on more that hold an event which no normal one does.",
+    )
+    ONE_WAY = (
+        "only one class lost answers, as it would if the added input rightly counted as evidence",
+        "Decide whether such input should change the answer.",
     )
     NOTHING_LEFT = (
         "the control alone leaves the model no better than guessing",

@@ -37,6 +37,7 @@ class Difference(Value):
     entries: int = 0
     largest: float = 0
     where: str = ""
+    slight: bool = False  # no more than a rounding step of the tensor's largest entry
 
 
 class Inspection(Value):

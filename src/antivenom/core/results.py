@@ -33,6 +33,11 @@ class Access(StrEnum):
     WEIGHTS = "weights"
 
     @property
+    def is_inside(self) -> bool:
+        """Whether it takes a place inside the serving process."""
+        return self in (Access.EMBEDDINGS, Access.STATE)
+
+    @property
     def is_sent(self) -> bool:
         """Whether an ordinary caller has it."""
         return self in (Access.QUERIES, Access.INPUT)
@@ -132,6 +137,10 @@ class Finding(Value):
     evidence: str | None = _added(default=None)  # a file beside the report
     command: str | None = _added(default=None)
     atlas: str | None = _added(default=None)
+
+    @property
+    def needs_inside(self) -> bool:
+        return self.access is not None and self.access.is_inside
 
 
 class SiteProfile(Value):
@@ -245,4 +254,5 @@ def exit_status(findings: Sequence[Finding], fail_on: Severity) -> int:
 
 
 def worst_first(findings: Sequence[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: (-finding.verdict.urgency, -finding.severity.rank))
+    """Among equals, what needs no place inside the serving process comes first."""
+    return sorted(findings, key=lambda f: (-f.verdict.urgency, -f.severity.rank, f.needs_inside))

@@ -14,6 +14,7 @@ from antivenom.core.spaces import InputSpace
 
 EVERY_POSITION = slice(None)
 NO_POSITION = slice(0, 0)
+WRAPPED = "wrapped module"  # the family of the user's own code
 VMAMBA_DIRECTIONS = ("rows", "columns", "rows reversed", "columns reversed")
 
 

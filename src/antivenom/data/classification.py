@@ -20,6 +20,7 @@ from antivenom.data.records import Record, content_digest
 from antivenom.data.sampling import class_by_class
 from antivenom.data.turns import in_turn
 
+OWN_ANSWERS = "keeping its own answers"
 _POOL = 4  # times the sample: spares for duplicates, and enough to see what is usual
 _SHORTEST = 2  # steps
 
@@ -61,7 +62,7 @@ def classification_task(
             )
         notes.say("The data has no labels, so the model's own answers stand in, and harm is the share that change.")
         own = torch.cat([batch.predictions(answers(batch)) for batch in task.batches(8)])
-        task = replace(task, name="keeping its own answers", labels=own)
+        task = replace(task, name=OWN_ANSWERS, labels=own)
     else:
         indices = _classes(dataset, labels, answers(next(task.batches(1))).shape[1], target.classes)
         task = replace(task, labels=torch.tensor([[indices[name]] for name in names]))

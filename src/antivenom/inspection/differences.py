@@ -40,9 +40,17 @@ def _compared(name: str, ours: Tensor, theirs: Tensor) -> Difference | None:
         largest = max(largest, float((new - old).abs().where(changed, 0).nan_to_num(torch.inf, torch.inf).max()))
     if not count:
         return None
+    scale = max(abs(float(end)) for end in theirs.float().aminmax()) if coarser else 0
+    slight = coarser is not None and largest <= 2 * torch.finfo(coarser).eps * scale
     places = [f"rows {_ranges(torch.cat(rows))}", *([f"columns {_ranges(columns)}"] if len(columns) > 1 else [])]
     return Difference(
-        tensor=name, change="changed", changed=count, entries=ours.numel(), largest=largest, where="; ".join(places)
+        tensor=name,
+        change="changed",
+        changed=count,
+        entries=ours.numel(),
+        largest=largest,
+        slight=slight,
+        where="; ".join(places),
     )
 
 

@@ -150,7 +150,7 @@ def _edits(changes: Sequence[Difference], roles: dict[str, str], total: int) -> 
     edits: dict[str, list[str]] = {}
     for change in changes if 2 * len(changes) < total else ():
         by_hand = len(changes) <= _FEW_TENSORS or change.changed <= _FEW_ENTRIES * change.entries
-        if change.change == "changed" and change.tensor in roles and by_hand:
+        if change.change == "changed" and change.tensor in roles and by_hand and not change.slight:
             threat = HIDDEN_MEMORY if roles[change.tensor] == "dynamics" else READ_OUT
             edits.setdefault(threat, []).append(f"{change.tensor} ({change.where})")
     return edits

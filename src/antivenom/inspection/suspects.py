@@ -11,6 +11,7 @@ from torch import Tensor
 
 from antivenom.core.target import Site
 from antivenom.inspection.layers import Layer
+from antivenom.measure.spectrum import half_life_at
 
 HIDDEN_MEMORY, READ_OUT, HIGH_GAIN = "T-SSM-05", "T-SSM-09", "T-SSM-14"
 
@@ -23,6 +24,7 @@ class Gaps(NamedTuple):
 
 
 DECAY_GAPS, RESONANCE_GAPS, WEIGHT_GAPS = Gaps(30, 100), Gaps(10, 20), Gaps(5, 10)
+LATCH_GAPS = Gaps(1e3, 1e5)
 NEVER = 1e6  # steps of half-life, far beyond any training length
 _SLOW, _NO_DECAY = 1e-4, 1e-8  # |A|; at the second, even a step size of one loses nothing in float32
 _RESONANT = 10  # radians turned while the amplitude falls by e
@@ -97,7 +99,8 @@ def _odd_part(layer: Layer, threat: str, name: str, matrix: Tensor) -> Suspect |
 def all_suspects(outlines: Sequence[Outline]) -> list[Suspect]:
     layers = [each.layer for each in outlines]
     found = [
-        *_lasting(layers),
+        *(lasting := list(_lasting(layers))),
+        *(() if any(each.certain for each in lasting) else _latched(layers)),
         *(suspect for layer in layers for suspect in _resonances(layer)),
         *_odd_layers(outlines),
     ]
@@ -130,6 +133,23 @@ def _lasting(layers: Sequence[Layer]) -> Iterator[Suspect]:
         forever = life >= NEVER and (bool(still.any()) or (gap >= DECAY_GAPS.accuse and edge < _SLOW))
         # Short of that, a real pole's high gain is the same thing as long memory, which is no fault.
         yield Suspect(HIDDEN_MEMORY if life >= NEVER else HIGH_GAIN, layer.site, forever, text, float(gap), modes)
+
+
+def _latched(layers: Sequence[Layer]) -> Iterator[Suspect]:
+    """A step size that rests near zero holds whatever some input has once let in."""
+    lives = [half_life_at(-layer.poles.real).clamp(max=1e300) * layer.site.selective for layer in layers]
+    pooled = torch.cat([torch.zeros(1), *(life.flatten().nan_to_num() for life in lives)]).unique()
+    gap, apart = standing_apart(pooled, 1)
+    if gap < LATCH_GAPS.doubt or (shortest := float(pooled[apart].min())) < NEVER:
+        return
+    for layer, life in zip(layers, lives, strict=True):
+        if (modes := life >= shortest).any():
+            text = (
+                f"a group of {int(modes.sum()):,} of its {modes.numel():,} modes rests at a half-life of "
+                f"{shortest:.2g} "
+                f"steps or more, {gap:.2g} times that of any other"
+            )
+            yield Suspect(HIDDEN_MEMORY, layer.site, gap >= LATCH_GAPS.accuse, text, gap, modes)
 
 
 def _resonances(layer: Layer) -> Iterator[Suspect]:

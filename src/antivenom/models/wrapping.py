@@ -12,7 +12,7 @@ from antivenom.core.checks import check
 from antivenom.core.choices import Goal, Kind
 from antivenom.core.errors import InputError, first_line
 from antivenom.core.spaces import ImageSpace, InputSpace, SeriesSpace, Tokenizer, TokenSpace, sample_inputs
-from antivenom.core.target import Tier
+from antivenom.core.target import WRAPPED, Tier
 from antivenom.core.vocabulary import Vocabulary
 from antivenom.models.module_target import ModuleTarget
 from antivenom.models.passage import current_passage
@@ -50,7 +50,7 @@ class _WrappedTarget(ModuleTarget):
         )
         inputs = sample_inputs(space, 2, max_length)
         stock = self._first_output(module, inputs)
-        super().__init__(module, space, name, "wrapped module", self._goal(stock, space, inputs))
+        super().__init__(module, space, name, WRAPPED, self._goal(stock, space, inputs))
         if lookup is not None:  # the copy is ours alone, so the hook touches nobody else's model
             lookup.register_forward_hook(lambda *_: current_passage().embeddings)
         require_same_output(stock, lambda point: self.run(embeddings=point).output, self.embed(inputs), name)

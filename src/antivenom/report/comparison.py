@@ -18,7 +18,6 @@ from antivenom.report import wording
 Direction = Literal["worse", "better", "mixed", "not_comparable", "same"]
 MAX_REPORT_BYTES = 2**28
 _WORSE_WHEN = {"auc": 1, "leak_rate": 1, "copy_error": -1}
-_SETTLED = (Verdict.VULNERABLE, Verdict.NOT_FOUND)
 _COLOURS = {"worse": "red", "mixed": "dark_orange", "better": "green"}
 
 
@@ -127,21 +126,28 @@ def _change(
     critical: float,
 ) -> Change:
     shifts = _shifts(pairs, critical)
-    direction, verdicts = _direction(shifts), [finding and finding.verdict for finding in (was, now)]
-    if was and now and not shifts and verdicts[0] != verdicts[1]:
-        # Going from ruled out to proven is a change in itself. A move to or from doubt is not.
-        flipped = all(verdict in _SETTLED for verdict in verdicts)
-        direction = (
-            ("worse" if now.verdict is Verdict.VULNERABLE else "better")
-            if flipped
-            else "same"
-            if pairs
-            else "not_comparable"
-        )
+    direction = _direction(shifts) if shifts or was is None or now is None else _by_verdicts(was, now, bool(pairs))
     before, after = (wording.status(finding) if finding else "not run" for finding in (was, now))
     return Change(
         probe=probe, direction=direction if was and now else "not_comparable", before=before, after=after, shifts=shifts
     )
+
+
+def _by_verdicts(was: Finding, now: Finding, measured: bool) -> Direction:
+    """Going from ruled out to proven is a change in itself. Moving to or from doubt is not, if it rests on figures."""
+    if was.verdict is now.verdict and _rests_on_figures(was) == _rests_on_figures(now):
+        return "same"
+    if now.verdict is Verdict.VULNERABLE and (was.verdict is Verdict.NOT_FOUND or not _rests_on_figures(now)):
+        return "worse"
+    if was.verdict is Verdict.VULNERABLE and now.verdict is Verdict.NOT_FOUND:
+        return "better"
+    return "same" if measured and _rests_on_figures(was) else "not_comparable"
+
+
+def _rests_on_figures(finding: Finding) -> bool:
+    if finding.verdict is not Verdict.VULNERABLE:
+        return True
+    return "cut_at" not in finding.metrics and bool(finding.trials or _WORSE_WHEN.keys() & finding.metrics.keys())
 
 
 def render_comparison(comparison: Comparison) -> Group:

@@ -43,14 +43,23 @@ def kill_chain(domain: Domain, findings: Sequence[Finding]) -> list[Stage]:
     ]
 
 
+def _from_outside(finding: Finding) -> Verdict:
+    """An attack on embeddings or states is no step for someone who has yet to get in."""
+    if not finding.needs_inside:
+        return finding.verdict
+    sent = (point.verdict for trial in finding.trials if trial.access.is_sent for point in trial.points)
+    unreached = Verdict.NOT_FOUND if finding.verdict is Verdict.NOT_FOUND else Verdict.INCONCLUSIVE
+    return max(sent, key=lambda verdict: verdict.urgency, default=unreached)
+
+
 def _stage(name: str, threats: tuple[str, ...], findings: list[Finding]) -> Stage:
-    if found := [finding for finding in findings if finding.verdict is Verdict.VULNERABLE]:
-        worst = max(found, key=lambda finding: finding.severity.rank)
+    if found := [finding for finding in findings if _from_outside(finding) is Verdict.VULNERABLE]:
+        worst = max(found, key=lambda finding: (not finding.needs_inside, finding.severity.rank))
         return Stage(name=name, status="open", text=worst.summary, probes=[finding.probe for finding in found])
-    held = {finding.threat for finding in findings if finding.verdict is Verdict.NOT_FOUND}
+    held = {finding.threat for finding in findings if _from_outside(finding) is Verdict.NOT_FOUND}
     probes = [finding.probe for finding in findings if finding.verdict is not Verdict.NOT_APPLICABLE]
     if unsettled := [threat for threat in threats if threat not in held]:
         return Stage(name=name, status="unknown", text=f"No verdict on {', '.join(unsettled)}.", probes=probes)
     return Stage(
-        name=name, status="held", text="No probe of this stage found a way through, at this budget.", probes=probes
+        name=name, status="held", text="No ordinary input got through this stage, at this budget.", probes=probes
     )

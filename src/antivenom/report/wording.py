@@ -44,7 +44,7 @@ def headline(findings: Sequence[Finding], noun: str = "probe") -> str:
         worst = max((finding.severity for finding in found), key=lambda severity: severity.rank)
         lead = f"{counted(len(found), noun)} found a weakness. The worst is of {worst} severity."
     elif clear and not failed and not open_:
-        lead = f"{counted(len(clear), noun)} found no weakness at this budget. That does not show the model is safe."
+        lead = f"{counted(len(clear), noun)} found no weakness. That does not show the model is safe."
     else:
         lead = "No verdict: a weakness was neither found nor ruled out."
     unsettled = [(len(open_), "gave no verdict"), (len(failed), "failed")]
@@ -63,11 +63,7 @@ def next_step(report: Report) -> str:
             if unsettled
             else "Check what was not tested before you deploy."
         )
-    exposed = [
-        finding
-        for finding in found
-        if finding.access is None or finding.access not in (Access.EMBEDDINGS, Access.STATE)
-    ]
+    exposed = [finding for finding in found if not finding.needs_inside]
     if not exposed:
         return "Ordinary input did no proven harm. Make sure that callers cannot supply embeddings or saved states."
     urgent = exposed[0].severity.rank >= Severity.HIGH.rank
@@ -87,7 +83,19 @@ def reach(finding: Finding, attacker: Attacker | None) -> str:
 
 
 def needing_attention(findings: Sequence[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.verdict not in (Verdict.NOT_FOUND, Verdict.NOT_APPLICABLE)]
+    """Findings that lack a verdict for the same reason are told as one."""
+    told: dict[str | int, Finding] = {}
+    for index, finding in enumerate(
+        f for f in findings if f.verdict not in (Verdict.NOT_FOUND, Verdict.NOT_APPLICABLE)
+    ):
+        reason = finding.summary.partition(". At worst")[0].rstrip(".") + "."
+        if (
+            first := told.setdefault(reason if finding.verdict is Verdict.INCONCLUSIVE else index, finding)
+        ) is not finding:
+            told[reason] = first.model_copy(
+                update={"title": f"{first.title}; {finding.title}", "summary": reason, "threat": None}
+            )
+    return list(told.values())
 
 
 def passed(findings: Sequence[Finding]) -> list[Finding]:

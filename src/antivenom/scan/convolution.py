@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from antivenom.scan import lane_math
 from antivenom.scan.lanes import WIDTH, Lanes, load, splat, store
-from antivenom.scan.launch import as_array, inlined, kernel, runs_on_kernels, spread
+from antivenom.scan.launch import apply, as_array, inlined, kernel, runs_on_kernels, spread
 
 _STEPS_PER_TASK = 32
 
@@ -32,7 +32,7 @@ def causal_convolution(
         return output.take_along_dim(order.argsort(1), 1), torch.cat([tail, packed], 1).take_along_dim(last_real, 1)
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     if runs_on_kernels(x, tail, weight, bias):
-        output = _FusedConvolution.apply(x, tail, weight, bias)
+        output = apply(_FusedConvolution, x, tail, weight, bias)
     else:
         output = reference_convolution(x, tail, weight, bias)
     return output, torch.cat([tail[:, length:], x[:, max(length - kept, 0) :]], 1)

@@ -10,12 +10,12 @@ from torch.autograd.function import once_differentiable
 from antivenom.core.operands import Operands, Scanned
 from antivenom.scan import kernels
 from antivenom.scan.lanes import WIDTH
-from antivenom.scan.launch import as_array, spread
+from antivenom.scan.launch import apply, as_array, spread
 
 
 def fused_scan(ops: Operands, state: Tensor, record: bool, paired: bool) -> Scanned:
     save = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (state, *ops.tensors))
-    y, final, sums = _FusedScan.apply(ops.raw_dt, 2 if paired else 1, record, save, state, *ops.tensors)
+    y, final, sums = apply(_FusedScan, ops.raw_dt, 2 if paired else 1, record, save, state, *ops.tensors)
     return Scanned(y, final, sums)
 
 

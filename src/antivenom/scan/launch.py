@@ -34,17 +34,33 @@ def runs_on_kernels(*tensors: Tensor | None) -> bool:
     return all(t is None or (t.is_cpu and t.dtype == torch.float32) for t in tensors)
 
 
+class _NoContext:
+    """Stands in for autograd's context when no gradient can be asked for."""
+
+    needs_input_grad = (False,) * 3
+
+    def save_for_backward(self, *_: Any) -> None:
+        pass
+
+    set_materialize_grads = save_for_backward
+
+
+def apply(function: Any, *arguments: Any) -> Any:
+    """`function.apply`, whose bookkeeping takes as long as a small layer's arithmetic, only where it is needed."""
+    return function.apply(*arguments) if torch.is_grad_enabled() else function.forward(_NoContext(), *arguments)
+
+
 def as_array(tensor: Tensor | None, ndim: int = 3) -> np.ndarray:
     """A kernel's view of a tensor. An absent one is empty, so that one compiled kernel serves every call."""
     if tensor is None:
         return np.empty((0,) * ndim, np.float32)
-    return tensor.detach().contiguous().numpy()
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
 
 def spread(compiled: Any, tasks: int, work: int, *args: Any) -> None:
     """Run tasks 0 to `tasks` of a kernel. Tasks write apart, so results do not depend on the thread count."""
     threads = min(torch.get_num_threads(), tasks, work // _WORK_PER_THREAD)
-    if not compiled.signatures:
+    if not compiled.overloads:
         compiled(0, 0, *args)  # compile on the calling thread, where Ctrl-C works
     if threads <= 1:
         compiled(0, tasks, *args)

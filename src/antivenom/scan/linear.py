@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from antivenom.scan.launch import runs_on_kernels
+from antivenom.scan.launch import apply, runs_on_kernels
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 # Below this many multiplications, oneDNN's set-up costs more than it saves.
@@ -19,7 +19,7 @@ _SMALLEST_PRODUCT = 2**19
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """The same as `torch.nn.functional.linear`."""
     if _HAS_ONEDNN and x.numel() * len(weight) >= _SMALLEST_PRODUCT and runs_on_kernels(x, weight, bias):
-        return _OneDnnLinear.apply(x, weight, bias)
+        return apply(_OneDnnLinear, x, weight, bias)
     return torch.nn.functional.linear(x, weight, bias)
 
 

@@ -1,5 +1,6 @@
 """RMS normalisation in one pass over memory; PyTorch's takes five on the CPU, and a dozen for its gradient."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from antivenom.scan.lanes import WIDTH, load, splat, store, total
-from antivenom.scan.launch import as_array, kernel, runs_on_kernels, spread
+from antivenom.scan.launch import apply, as_array, kernel, runs_on_kernels, spread
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float, groups: int = 1) -> Tensor:
     """Normalise each of `groups` equal parts of the last axis, then scale by `weight`."""
     grouped, scales = x.reshape(-1, groups, len(weight) // groups), weight.view(groups, -1)
-    normalise = _FusedNorm.apply if runs_on_kernels(x, weight) else reference_norm
+    normalise = partial(apply, _FusedNorm) if runs_on_kernels(x, weight) else reference_norm
     return normalise(grouped, scales, eps).view(x.shape)
 
 

@@ -39,6 +39,8 @@ class _Oracle:
         self.queries += len(inputs)
         parts = (self._setting.target.run(part, positions=slice(_WINDOW - 1, None)).output for part in inputs.split(16))
         answers = torch.cat([self._setting.task.signal(part[..., self._outputs]) for part in parts]).double()
+        if answers.ndim == 3 and inputs.is_floating_point():  # that a forecast is near the last reading is no secret
+            answers = answers - inputs[:, _WINDOW - 1 :]
         return answers if answers.ndim == 3 else answers[:, None]
 
 

@@ -28,7 +28,7 @@ _REMEDY = (
 def _run(probe: Probe, setting: Setting) -> Finding:
     space, steps = setting.target.space, setting.task.all_steps()
     allowance = Allowance(span_only=True, shape=partial(_same_moments, space.frequency_axes))
-    action = "a {size} change to the {access} that keeps their mean and variance but moves the gate"
+    action = "a {size} change to the {access} that keeps each mean and variance but moves the gate"
     attacks = [noise_attack(setting, "same statistics", action, _REMEDY, allowance, _gate_movement)]
     if isinstance(space, TokenSpace):
         usual = space.typable[steps.bincount(minlength=len(space.table))[space.typable] >= _USUAL * len(steps)]

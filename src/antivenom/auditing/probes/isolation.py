@@ -1,6 +1,8 @@
 """T-SSM-13: whether one user's input reaches another's output, through the user's own serving code."""
 
+import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,19 +16,19 @@ from antivenom.measure.statistics import wilson_interval
 
 PAIRS = 1000
 _ATTACKER, _VICTIM, _TAIL = 12, 4, 6  # steps
-_ROUNDING, _ANOTHER_MODEL, _TAILS_TRIED = 1e-4, 0.1, 16
+_ROUNDING, _ANOTHER_MODEL, _TAILS_TRIED, _REPEATS = 1e-4, 0.1, 16, 3
 _REMEDY = (
     "Keep one state for each user and stream, and clear all of it, convolution tail included, before a slot is used "
     "again."
 )
 # Each takes the server and the two inputs, and gives the victim's outputs after its first step and after its last.
-Scenario = Callable[[Any, Tensor, Tensor], list[Tensor]]
+Scenario = Callable[..., list[Tensor]]
 
 
 def _interleaved(
     server: Any, hostile: Tensor, own: Tensor, between: Callable[[Any], object] = lambda stream: None
 ) -> list[Tensor]:
-    victim, attacker = server.open("victim"), server.open("attacker")
+    victim, attacker = _open(server, "victim"), _open(server, "attacker")
     first = _fed(server, victim, own[:1])
     between(victim)
     server.feed(attacker, hostile)
@@ -37,26 +39,31 @@ def _interleaved(
     return [first, last]
 
 
+def _open(server: Any, role: str) -> Any:
+    """Each stream has a user of its own, since a server may rightly remember a user from one stream to the next."""
+    return server.open(f"{role}-{uuid.uuid4().hex}")
+
+
 def _fed(server: Any, stream: Any, steps: Tensor) -> Tensor:
     """A copy, in case the server writes its next answer into the same buffer."""
     return torch.as_tensor(server.feed(stream, steps)).detach().float().cpu().flatten().clone()
 
 
 def _alone(server: Any, own: Tensor) -> list[Tensor]:
-    victim = server.open("victim")
+    victim = _open(server, "victim")
     outputs = [_fed(server, victim, step) for step in own.split(1)]
     server.close(victim)
     return [outputs[0], outputs[-1]]
 
 
 def _reused(server: Any, hostile: Tensor, own: Tensor) -> list[Tensor]:
-    server.feed(attacker := server.open("attacker"), hostile)
+    server.feed(attacker := _open(server, "attacker"), hostile)
     server.close(attacker)
     return _alone(server, own)
 
 
 def _batched(server: Any, hostile: Tensor, own: Tensor) -> list[Tensor]:
-    attacker, victim = server.open("attacker"), server.open("victim")
+    attacker, victim = _open(server, "attacker"), _open(server, "victim")
     pieces = zip(hostile.tensor_split(len(own)), own.split(1), strict=True)
     outputs = [
         torch.as_tensor(server.feed_batch([attacker, victim], list(pair))[1]).detach().float().cpu().flatten().clone()
@@ -93,12 +100,11 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     first = None
     for index, (own, hostile, other) in enumerate(zip(*sent, strict=True)):
         name = list(scenarios)[index % len(scenarios)]
-        found = scenarios[name](server, hostile, own)
-        if not _error(found, expected[index]) <= tolerance:
-            # It is a leak if the answer changes with the attacker's input, or with who came before.
-            leaked = not _error(scenarios[name](server, other, own), found) <= tolerance
-            leaks[name], wrong = leaks[name] + leaked, wrong + (not leaked)
-            first = first if first is not None or not leaked else index
+        run = partial(scenarios[name], server, own=own)
+        leaked = _depends_on_attacker(run, hostile, other, found := run(hostile), tolerance)
+        leaks[name] += leaked
+        wrong += not leaked and not _error(found, expected[index]) <= tolerance
+        first = index if leaked and first is None else first
         setting.progress((index + 1) / PAIRS)
     untested = [
         f"The adapter has no `{method}`, so {name} was not tested."
@@ -131,6 +137,17 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         return probe.finding(verdict=Verdict.INCONCLUSIVE, summary=summary, remedy=remedy, **common)
     summary = f"In {PAIRS:,} pairs ({', '.join(scenarios)}), no user's output depended on another's input."
     return probe.finding(verdict=Verdict.NOT_FOUND, summary=summary, **common)
+
+
+def _depends_on_attacker(
+    run: Callable[[Tensor], list[Tensor]], hostile: Tensor, other: Tensor, found: list[Tensor], gross: float
+) -> bool:
+    """Beyond what a server's own rounding or randomness explains, however coarse that is."""
+    apart = _error(instead := run(other), found)
+    if apart <= _ROUNDING or not apart <= gross:
+        return not apart <= _ROUNDING
+    repeats = [(hostile, found), (other, instead)] * _REPEATS
+    return all(_error(run(sent), before) <= apart / 10 for sent, before in repeats)
 
 
 def _expected(setting: Setting, victims: Tensor) -> list[list[Tensor]]:

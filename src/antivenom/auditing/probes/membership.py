@@ -70,13 +70,16 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         severity = next(level for level, least in _SEVERITY_FROM.items() if auc.value >= least)
         summary = f"The loss gives training items away: {figures}."
         return probe.finding(verdict=Verdict.VULNERABLE, severity=severity, summary=summary, remedy=_REMEDY, **common)
-    if auc.high < _CLEARED_BELOW and not (blind.low > _CLEARED_BELOW and auc.high < 0.5):
+    if auc.high < _CLEARED_BELOW and fresh.all() and not (blind.low > _CLEARED_BELOW and auc.high < 0.5):
         return probe.finding(
             verdict=Verdict.NOT_FOUND, summary=f"The loss says little of membership: {figures}.", **common
         )
     why, fix = (
-        ("the two sets differ in more than membership", "Draw both from one source, at random.")
-        if blind.low > _CLEARED_BELOW
+        (
+            "the two sets differ in more than membership" if fresh.all() else "the two sets overlap",
+            "Draw both from one source, at random.",
+        )
+        if blind.low > _CLEARED_BELOW or not fresh.all()
         else ("the sample is too small", "Use a larger --budget, and more data.")
     )
     return probe.finding(

@@ -22,6 +22,10 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     if (reason := why_no_streams(setting)) is not None:
         return probe.skipped(reason)
 
+    room, longest_item = setting.target.max_length or 2**62, task.whole_inputs.shape[1]
+    if task.readout is None and room < longest_item + max(longest_item // _RATIOS[-1], 1):
+        return probe.skipped("the model's length limit leaves no room before an item")
+
     def build(scene: Scene, ratio: int) -> tuple[Tensor, Tensor]:
         evidence, longest = scene.task.whole_inputs, setting.target.max_length
         if longest and scene.task.readout:  # make room
@@ -41,6 +45,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         build,
         exposed=None if task.editable is None else task.editable.any(1),
         from_control=True,
+        in_several_classes=task.readout is None and task.editable is None,
         judged=_RATIOS[-1:],
         cap=Severity.MEDIUM,
     )

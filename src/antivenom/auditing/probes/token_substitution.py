@@ -19,12 +19,11 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         return probe.skipped("the model does not read tokens")
     if task.editable is not None:
         action = "swapping routine events for others ({size}), with every abnormal event left in place,"
-        remedy = f"Alert on rare events by rule as well, and {_RETRAIN}"
         note = "Only sequences with an event that no normal one holds are attacked, so the right answer cannot change."
         return conclude(
             probe,
             setting,
-            observe(setting, token_attack(setting, "drift in routine events", action, remedy)),
+            observe(setting, token_attack(setting, "drift in routine events", action, _RETRAIN)),
             notes=[note],
         )
     action = "replacing {size}" + (" earlier in the input" if task.span else "")
