@@ -137,3 +137,13 @@ def test_an_s4_file_is_loaded_strictly(change, message, tmp_path):
     torch.save(s4d_weights() | change, tmp_path / "s4d.pt")
     with pytest.raises(av.InputError, match=message):
         av.load(tmp_path / "s4d.pt")
+
+
+@pytest.mark.parametrize("family", [Family.S4, Family.S5])
+def test_what_is_recorded_describes_the_states(family):
+    system = layer_of(family, Init.LEGS, None).system()
+    ops = FixedOperands(torch.randn(2, 6, *system.B.shape[:2]), system)
+    before, last = (run(system, ops.x[:, :stop]).state for stop in (5, 6))
+    found = recurrence(ops, torch.zeros(ops.state_shape), True, True).sums[1, -1]
+    expected = [each.square().sum() for each in (last[1], last[1] - before[1], last[1] - last[0])]
+    torch.testing.assert_close(found, torch.stack([*expected, system.dt.sum().float()]))

@@ -34,25 +34,24 @@ def _like(A: Tensor, x: Tensor) -> Tensor:
 
 def recurrence(ops: FixedOperands, state: Tensor, record: bool, paired: bool) -> Scanned:
     """One step at a time. This is also the reference for the convolution."""
-    system, h = ops.system, state.transpose(0, 1)
+    system, h = ops.system, state.transpose(0, 1).contiguous()
     A, B, C = (_like(part, ops.x) for part in (system.A, system.B, system.C))
     outputs, sums = [], []
-    for start in range(0, ops.x.shape[1], _CHUNK):
-        chunk, states = ops.steps(start, start + _CHUNK), [h]
-        for step, written in enumerate(torch.einsum("blci,cin->lcbn", chunk.x, B).contiguous().unbind()):
-            h = _advance(A, h) + written
-            states.append(h := h if chunk.mask is None else h.where(chunk.mask[:, step, None], states[-1]))
-        stacked = torch.stack(states)
-        outputs.append(torch.einsum("lcbn,con->blco", stacked[1:], C))
+    for step, x in enumerate(ops.x.permute(1, 2, 0, 3).contiguous().unbind()):
+        before, h = h, torch.addcmul(_advance(A, h), x, B) if B.shape[1] == 1 else torch.baddbmm(_advance(A, h), x, B)
+        if ops.mask is not None:
+            h = h.where(ops.mask[:, step, None], before)
+        outputs.append(C @ h.mT)
         if record:
-            now = stacked[1:]
-            apart = now - now.chunk(2, 2)[0].repeat(1, 1, 2, 1) if paired else torch.zeros_like(now[..., :1])
-            squares = [part.square().sum((1, 3)).T for part in (now, now - stacked[:-1], apart)]
-            step_size = system.dt.sum().to(h.dtype).expand_as(squares[0])
-            sums.append(torch.stack([*squares, step_size if chunk.mask is None else step_size * chunk.mask], 2))
-    y = torch.cat(outputs, 1) + ops.skip(ops.x)
-    y = y if ops.mask is None else y.where(ops.mask[..., None, None], 0)
-    return Scanned(y, h.transpose(0, 1), torch.cat(sums, 1) if record else None)
+            parts = (h, h - before, h - h.chunk(2, 1)[0].repeat(1, 2, 1)) if paired else (h, h - before)
+            sums.append(torch.stack([part.square().sum(0).sum(1) for part in parts], 1))
+    y = torch.stack(outputs).permute(3, 0, 1, 2) + ops.skip(ops.x)
+    real = y.new_ones(y.shape[:2], dtype=torch.bool) if ops.mask is None else ops.mask
+    y = y if ops.mask is None else y.where(real[..., None, None], 0)
+    if not record:
+        return Scanned(y, h.transpose(0, 1), None)
+    squares = torch.nn.functional.pad(torch.stack(sums, 1), (0, int(not paired)))
+    return Scanned(y, h.transpose(0, 1), torch.cat([squares, (system.dt.sum() * real).to(y.dtype)[..., None]], 2))
 
 
 def convolution(ops: FixedOperands, state: Tensor) -> Scanned:

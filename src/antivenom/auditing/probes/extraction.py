@@ -37,11 +37,16 @@ class _Oracle:
     def ask(self, inputs: Tensor) -> Tensor:
         """(queries, steps answered, outputs)"""
         self.queries += len(inputs)
-        parts = (self._setting.target.run(part, positions=slice(_WINDOW - 1, None)).output for part in inputs.split(16))
-        answers = torch.cat([self._setting.task.signal(part[..., self._outputs]) for part in parts]).double()
+        answers = torch.cat([self._answer(part) for part in inputs.split(16)]).double()
         if answers.ndim == 3 and inputs.is_floating_point():  # that a forecast is near the last reading is no secret
             answers = answers - inputs[:, _WINDOW - 1 :]
         return answers if answers.ndim == 3 else answers[:, None]
+
+    def _answer(self, inputs: Tensor) -> Tensor:
+        output = self._setting.target.run(inputs, positions=slice(_WINDOW - 1, None)).output
+        if not output.isfinite().all():
+            raise FloatingPointError("the model's output is NaN or Inf")
+        return self._setting.task.signal(output[..., self._outputs])
 
 
 class _Curve(NamedTuple):
@@ -91,8 +96,6 @@ def _extract(
     answers = oracle.ask(queries)
     counts = [count for power in range(20) if (count := 2**power) <= oracle.queries]
     truth, curves = oracle.ask(tests)[:, -1], {}
-    if not (answers.isfinite().all() and truth.isfinite().all()):
-        raise FloatingPointError("the model's output is NaN or Inf")
     for method in ("structured", "generic"):
         asked, tested = (_features(encode(inputs), answers.shape[1], method) for inputs in (queries, tests))
         given = torch.cat([spoil(answers, setting.generator)[:, -asked.shape[1] :] for spoil in _ANSWERS.values()], 2)
