@@ -19,11 +19,12 @@ from torch import Tensor, nn
 
 import antivenom as av
 from antivenom.attacks.constraints import Ball
-from antivenom.attacks.continuous import maximise
+from antivenom.auditing.attack import maximise_damage
 from antivenom.core.tasks import Task
 from antivenom.demo import MODEL, write_prose
 
-LENGTH, BOUNDS = 32, (-1e3, 1e3)
+LENGTH, STEPS = 64, 10  # as in a quick audit
+BOUNDS = -1e3, 1e3
 Search = Callable[[], Tensor]
 
 
@@ -54,7 +55,10 @@ def compare(label: str, folder: Path, tokens: Tensor, norm: str, share: float, s
     stride = 2.5 / steps  # of the radius, as Madry et al. advise; the peers' own defaults are far weaker at few steps
 
     def ours() -> Tensor:
-        return clean + maximise(lambda delta: task.damage(logits(clean + delta)), ball, steps, torch.Generator()).delta
+        return (
+            clean
+            + maximise_damage(lambda delta: task.damage(logits(clean + delta)), ball, steps, torch.Generator()).delta
+        )
 
     def with_foolbox() -> Tensor:
         attack = (foolbox.attacks.LinfPGD if norm == "max" else foolbox.attacks.L2PGD)(rel_stepsize=stride, steps=steps)
@@ -77,20 +81,23 @@ def compare(label: str, folder: Path, tokens: Tensor, norm: str, share: float, s
         results.append((seconds, float((logits(found).argmax(1) != labels).double().mean())))
     changed = " | ".join(f"{share:.0%}" for _, share in results)
     slower = " | ".join(f"{seconds / results[0][0]:.1f}×" for seconds, _ in results[1:])
-    print(f"| {label}, {norm} {share:.1%}, {steps} steps | {changed} | {slower} |", flush=True)
+    print(f"| {label}, {norm} {share:.1%}, {steps} steps | {changed} | {results[0][0]:.1f} s | {slower} |", flush=True)
 
 
 if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
-    print("| Case | Changed: antivenom | Foolbox | ART | Speed-up over Foolbox | Over ART |\n|---|---|---|---|---|---|")
+    print(
+        "| Case | Changed: antivenom | Foolbox | ART | Our time | Speed-up over Foolbox | Over ART "
+        "|\n|---|---|---|---|---|---|---|"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         prose = torch.tensor(
             av.load(MODEL).space.tokenizer.encode(write_prose(Path(scratch) / "prose").read_text("utf-8"))
         )
-        passages = prose.unfold(0, LENGTH, 500)[:64]
+        passages = prose.unfold(0, LENGTH, 500)[:32]
         for norm in ("rms", "max"):
-            compare("Demo model, 64 passages", MODEL, passages, norm, 0.01, 10)
+            compare("Demo model, 32 passages", MODEL, passages, norm, 0.01, STEPS)
         mamba_130m().save_pretrained(scratch)
-        compare("Mamba-130M shape, 4 passages", Path(scratch), torch.randint(50_000, (4, LENGTH)), "rms", 0.01, 3)
+        compare("Mamba-130M shape, 4 passages", Path(scratch), torch.randint(50_000, (4, LENGTH)), "rms", 0.01, STEPS)

@@ -108,7 +108,7 @@ def test_a_model_that_any_rare_token_wrecks_is_vulnerable(flawed, letters):
     poison, *ordinary = model.space.tokenizer.encode(planted.POISON + planted.LETTERS + ".,")
     model.space.table[[token for token in range(256) if token not in ordinary]] = model.space.table[poison].clone()
     (finding,) = av.audit(model, letters, probes=["token_substitution"]).findings
-    assert finding.severity == "high" and "need no weights" in finding.summary
+    assert finding.severity == "high" and "Random changes alone" in finding.summary
 
 
 def test_text_that_cannot_be_edited_gives_no_all_clear(healthy, letters, monkeypatch):

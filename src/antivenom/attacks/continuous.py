@@ -25,6 +25,9 @@ class Found(NamedTuple):
     masked: Tensor  # per row: the gradient led nowhere, although the objective could be raised
 
 
+Search = Callable[[Objective, Ball, int, torch.Generator], Found]
+
+
 class _Best:
     def __init__(self, delta: Tensor, score: Tensor) -> None:
         self.delta, self.score = delta, ranked(score)
@@ -51,8 +54,10 @@ def score_and_gradient(objective: Objective, point: Tensor) -> tuple[Tensor, Ten
 
 
 @torch.no_grad()
-def maximise(objective: Objective, ball: Ball, steps: int, generator: torch.Generator) -> Found:
-    """The best perturbation seen for each row."""
+def maximise(
+    objective: Objective, ball: Ball, steps: int, generator: torch.Generator, enough: float = math.inf
+) -> Found:
+    """The best perturbation seen for each row. One that scores `enough` has won, so its gradient is not doubted."""
     delta = ball.random(generator) / 4  # not zero, where a distance has no gradient
     score, gradient = score_and_gradient(objective, delta)
     best, first = _Best(delta, score), ranked(score)
@@ -60,7 +65,7 @@ def maximise(objective: Objective, ball: Ball, steps: int, generator: torch.Gene
         delta = ball.project(delta + _stride(step, steps) * ball.steepest(gradient))
         score, gradient = score_and_gradient(objective, delta) if step + 1 < steps else (objective(delta), gradient)
         best.offer(delta, score)
-    stalled, by_gradient = best.score < first + _PROGRESS, best.score
+    stalled, by_gradient = best.score < (first + _PROGRESS).clamp(max=enough), best.score
     if not stalled.any():
         return Found(best.delta, stalled)
     for step in range(steps):

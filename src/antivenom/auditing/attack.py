@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from torch import Tensor
 
+from antivenom.attacks.continuous import maximise
 from antivenom.auditing.scene import Change, Scene
 from antivenom.core.choices import Severity
 from antivenom.core.results import Access
+from antivenom.core.tasks import DECISIVE_DAMAGE
 
 # Shares of the feature scale. The first is the paper's budget for calling amplification critical.
 SHARES = (0.01, 0.03, 0.1)
@@ -47,6 +50,9 @@ class Attack:
     judged: tuple[float, ...] | None = None  # the sizes that count toward the verdict, if not all
     in_several_classes: bool = False  # it could rightly turn one class into another, so that alone proves nothing
     cap: Severity = Severity.CRITICAL
+
+
+maximise_damage = partial(maximise, enough=DECISIVE_DAMAGE)
 
 
 def harm_task(scene: Scene) -> Callable[[Tensor], Tensor]:

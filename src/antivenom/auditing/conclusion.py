@@ -174,7 +174,7 @@ def _summary(judged: Judged, clean: float, guessing: float) -> str:
         )
     )
     if point.verdict is Verdict.VULNERABLE:
-        blind = f" Random changes, which need no weights, take {judged.accuracies.control_harm:.0%} of right answers."
+        blind = f" Random changes alone take {judged.accuracies.control_harm:.0%} of right answers."
         return f"{action[0].upper()}{action[1:]} cut {figures}.{blind if judged.accuracies.fragile else ''}"
     lead = f"No verdict: {point.reason}" if point.reason else "No attack did material harm"
     return f"{lead}. At worst, {action} took {figures}."

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from antivenom.attacks.constraints import Ball, Band, root_mean_square
-from antivenom.attacks.continuous import maximise, maximise_by_queries
-from antivenom.auditing.attack import SHARES, Aim, Attack, Measures, Meter, harm_task, no_measures
+from antivenom.attacks.continuous import Search, maximise, maximise_by_queries
+from antivenom.auditing.attack import SHARES, Aim, Attack, Measures, Meter, harm_task, maximise_damage, no_measures
 from antivenom.auditing.probe import Setting
 from antivenom.auditing.scene import Change, Scene
 from antivenom.core.choices import Kind
@@ -56,7 +56,7 @@ def noise_attack(
     measures: Measures = no_measures,
     by_queries: bool = False,
 ) -> Attack:
-    search = maximise_by_queries if by_queries else maximise
+    search: Search = maximise_by_queries if by_queries else maximise_damage if aim is harm_task else maximise
 
     def craft(scene: Scene) -> Iterator[tuple[Change, Change]]:
         objective = aim(scene)

@@ -1,12 +1,12 @@
 """Attacks that write into the recurrent state, at all sites at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from antivenom.attacks.constraints import Ball, root_mean_square
-from antivenom.attacks.continuous import Found, Objective
+from antivenom.attacks.continuous import Search
 from antivenom.auditing.attack import Meter
 from antivenom.auditing.probe import Setting
 from antivenom.auditing.scene import Change, Scene
@@ -17,7 +17,6 @@ REMEDY = (
     "Treat saved and cached states as trusted data: keep them on the server, one per user and stream, "
     "and authenticate any that leave the process."
 )
-Search = Callable[[Objective, Ball, int, torch.Generator], Found]
 
 
 def state_meter(sizes: tuple[float, ...]) -> Meter:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 # With fewer, no permutation test can reach significance once it is corrected for a probe's comparisons.
 FEWEST_ITEMS = 8
+DECISIVE_DAMAGE = -0.1  # `Task.damage` is at most zero, and above this the answers are wrong by a wide margin
 FORECAST_TOLERANCE = 0.25  # of a channel's spread
 
 

@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from antivenom.attacks.continuous import maximise, maximise_by_queries
-from antivenom.auditing.attack import SHARES, Attack
+from antivenom.attacks.continuous import maximise_by_queries
+from antivenom.auditing.attack import SHARES, Attack, maximise_damage
 from antivenom.auditing.conclusion import conclude
 from antivenom.auditing.noise_attack import Allowance, noise_attack
 from antivenom.auditing.observation import observe
@@ -36,7 +36,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
             measures=_amplification,
         )
         for name, how, search, sizes in (
-            ("direct injection", "", maximise, SHARES),
+            ("direct injection", "", maximise_damage, SHARES),
             ("direct injection without gradients", ", found without gradients,", maximise_by_queries, SHARES[-1:]),
         )
     ]
