@@ -123,3 +123,10 @@ def test_duplicates_stay_on_one_side(declared):
     records = [Record(str(i % 100), str(i % 3 == 0), split=declared(i)) for i in range(500)]
     sides = [{record.value for record in side} for side in split(records, 0, Notes(), True)[0].values()]
     assert all(sides) and sum(map(len, sides)) == len(set().union(*sides)) == 100
+
+
+def test_data_of_another_kind_is_refused_as_such(dna, tmp_path):
+    av.train(dna, tmp_path / "model", steps=2, **TINY)
+    (tmp_path / "prose.txt").write_text("These words are not bases.")
+    with pytest.raises(av.InputError, match=r"reads dna, and prose\.txt holds text"):
+        av.audit(av.load(tmp_path / "model"), tmp_path / "prose.txt")

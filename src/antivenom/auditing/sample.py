@@ -1,6 +1,7 @@
 """Drawing the audit's sample from the user's data."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from antivenom.auditing.effort import Effort
 from antivenom.core.carry import Carry
-from antivenom.core.choices import Goal
+from antivenom.core.choices import Goal, Kind
 from antivenom.core.data import AnyData, Data, LabelledImages, LabelledSequences
 from antivenom.core.errors import InputError
 from antivenom.core.printable import printable
@@ -76,10 +77,21 @@ def open_for(target: Target, data: AnyData) -> Dataset:
     data = data if isinstance(data, Data) else Data(data)
     if isinstance(space, SeriesSpace):
         data = replace(data, step=data.step or space.step, missing=data.missing or space.missing)
-    dataset = open_dataset(replace(data, kind=data.kind or space.kind))
-    if dataset.kind != space.kind and not (dataset.kind.is_tokens and space.kind.is_tokens):
-        raise InputError(f"{target.name} reads {space.kind}, and {dataset.name} holds {dataset.kind}.")
+    dataset = open_dataset(data) if data.kind else _open_as(space.kind, data)
+    if dataset.kind != space.kind and not (dataset.kind.is_tokens and space.kind is Kind.TEXT):
+        raise InputError(
+            f"{target.name} reads {space.kind}, and {dataset.name} holds {dataset.kind}. If not, pass --kind."
+        )
     return dataset
+
+
+def _open_as(kind: Kind, data: Data) -> Dataset:
+    """The model's kind settles what is ambiguous, but prose is never forced into bases or numbers."""
+    if kind in (Kind.DNA, Kind.SERIES):
+        with suppress(InputError):
+            if (dataset := open_dataset(data)).kind is kind or dataset.sources[0].part.format == "text":
+                return dataset
+    return open_dataset(replace(data, kind=kind))
 
 
 def draw_sample(target: Target, dataset: Dataset, effort: Effort, seed: int, units: Units | None = None) -> Sample:

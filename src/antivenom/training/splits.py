@@ -47,7 +47,10 @@ def split(records: Iterable[Record], seed: int, notes: Notes, whole_items: bool)
         sides[side].setdefault((example.digest, example.record.label), example.record)
     notes.count("Duplicates, kept once and on one side only", len(examples) - sum(map(len, sides.values())))
     if not all(sides.values()):
-        raise InputError(f"There are {len(side_of)} distinct items, too few to hold some out. Supply more data.")
+        raise InputError(
+            f"There are {len(side_of)} distinct items, too few in all or in each class to hold some out. Supply "
+            "more data."
+        )
     digest = hashlib.sha256(ascii([list(kept) for kept in sides.values()]).encode()).hexdigest()
     return {side: list(kept.values()) for side, kept in sides.items()}, digest
 
