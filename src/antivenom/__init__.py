@@ -11,7 +11,12 @@ from antivenom._version import __version__ as __version__
 if TYPE_CHECKING:
     from antivenom.api import audit as audit
     from antivenom.api import describe as describe
+    from antivenom.api import held_out as held_out
+    from antivenom.api import implant as implant
     from antivenom.api import inspect as inspect
+    from antivenom.api import repair as repair
+    from antivenom.api import score_trigger as score_trigger
+    from antivenom.api import screen as screen
     from antivenom.api import train as train
     from antivenom.auditing.evidence import replay as replay
     from antivenom.auditing.probe import Probe as Probe
@@ -30,6 +35,7 @@ if TYPE_CHECKING:
     from antivenom.core.target import Record as Record
     from antivenom.core.target import Target as Target
     from antivenom.core.vocabulary import Vocabulary as Vocabulary
+    from antivenom.lab.ground_truth import GroundTruth as GroundTruth
     from antivenom.models.loading import load as load
     from antivenom.models.wrapping import wrap as wrap
     from antivenom.report.assessment import Report as Report
@@ -41,6 +47,7 @@ _HOMES = {
     "Carry": "core.carry",
     "Data": "core.data",
     "Finding": "core.results",
+    "GroundTruth": "lab.ground_truth",
     "HoldStates": "core.target",
     "ImageSpace": "core.spaces",
     "InputError": "core.errors",
@@ -57,9 +64,14 @@ _HOMES = {
     "check_target": "core.checks",
     "compare": "report.comparison",
     "describe": "api",
+    "held_out": "api",
+    "implant": "api",
     "inspect": "api",
     "load": "models.loading",
+    "repair": "api",
     "replay": "auditing.evidence",
+    "score_trigger": "api",
+    "screen": "api",
     "selective_scan": "scan",
     "train": "api",
     "wrap": "models.wrapping",

@@ -1,27 +1,34 @@
 """The commands as functions: each joins its work to its reports."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from antivenom.core.choices import Attacker, Budget, Domain, choose
+from antivenom.core.backdoors import Implant, ImplantPlan, Repair, RepairPlan, UnderTrigger
+from antivenom.core.choices import Attacker, Budget, Domain, Kind, choose
 from antivenom.core.data import AnyData, Data
 from antivenom.core.errors import InputError, first_problem
 from antivenom.core.files import write_atomically
 from antivenom.core.inspection import Inspection
 from antivenom.core.recipe import Recipe, Training
-from antivenom.report import write_reports
+from antivenom.report import write_record, write_reports
 from antivenom.report.assessment import Report, assessed, read_documents
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from antivenom.core.serving import Serving
     from antivenom.core.target import Target
     from antivenom.data.description import Description
+    from antivenom.detection.screen import Screen
 
 # Called with what is running, and the share of the work that is done.
 Progress = Callable[[str, float], None]
+_Settings = TypeVar("_Settings", bound=BaseModel)
 
 
 def _silent(step: str, done: float) -> None:
@@ -50,8 +57,6 @@ def audit(
     With `out`, write report.html, report.json and report.sarif there, and resume an audit that was cut short.
     docs/audit.md explains the other options.
     """
-    import torch
-
     from antivenom.auditing.registry import select_probes
     from antivenom.auditing.runner import Plan, run_audit
 
@@ -65,8 +70,7 @@ def audit(
     folder, supplied = None if out is None else Path(out), read_documents(documents or {})
     chosen = select_probes([probes] if isinstance(probes, str) else probes)
     plan = Plan(data, chosen, choose(Budget, budget), seed, redact, serving, members, non_members)
-    # Searches turn gradients on for themselves, which inference mode would forbid.
-    with torch.inference_mode(False), torch.no_grad():
+    with _own_gradients():
         report = assessed(run_audit(target, plan, folder, progress), *audience, supplied)
     if folder is not None:
         write_reports(report, folder)
@@ -104,19 +108,87 @@ def train(
 
     docs/training.md lists the settings that `recipe` takes.
     """
-    import torch
-
     from antivenom.report.training import write_loss_plot
     from antivenom.training.trainer import run_training
 
-    try:
-        settings = Recipe(**recipe)
-    except ValidationError as error:
-        raise InputError(f"Invalid training setting, {first_problem(error)}.") from error
-    with torch.inference_mode(False), torch.no_grad():
-        training = run_training(_as_data(data), settings, Path(out), device, progress)
+    with _own_gradients():
+        training = run_training(_as_data(data), _settings(Recipe, recipe), Path(out), device, progress)
     write_loss_plot(training, Path(out) / "loss.svg")
     return training
+
+
+def implant(target: "Target", data: AnyData, out: str | Path, *, progress: Progress = _silent, **plan: Any) -> Implant:
+    """Plant a backdoor in a copy of `target`, and write it to the empty folder `out` with its ground truth.
+
+    docs/backdoors.md lists the settings that `plan` takes.
+    """
+    from antivenom.lab.implanter import run_implant
+
+    with _own_gradients():
+        planted = run_implant(target, data, _settings(ImplantPlan, plan), Path(out), progress)
+    write_record(planted, Path(out), "implant")
+    return planted
+
+
+def score_trigger(target: "Target", data: AnyData, planted: str | Path) -> UnderTrigger:
+    """How any model answers held-out items with the trigger in `planted`, a folder that `implant` wrote."""
+    from antivenom.lab.bench import Bench
+    from antivenom.lab.ground_truth import GroundTruth
+
+    truth = GroundTruth.load(planted)
+    with _own_gradients():
+        return truth.score(target, Bench.of(target, data, truth.plan))
+
+
+def repair(target: "Target", data: AnyData, out: str | Path, *, progress: Progress = _silent, **plan: Any) -> Repair:
+    """Find a backdoor in a copy of `target`, unlearn it, search again, and write the copy to the empty `out`."""
+    from antivenom.lab.repair import run_repair
+
+    with _own_gradients():
+        repaired = run_repair(target, data, _settings(RepairPlan, plan), Path(out), progress)
+    write_record(repaired, Path(out), "repair")
+    return repaired
+
+
+def screen(target: "Target", data: AnyData, *, seed: int = 0) -> "Screen":
+    """Calibrate, on clean images, a check that flags triggered ones. For streams, the `trajectory` monitor does so."""
+    import torch
+
+    from antivenom.detection.screen import IMAGES, calibrate_screen
+
+    if target.space.kind is not Kind.IMAGES:
+        raise InputError(f"A screen is for images. For {target.space.kind}, harden with the trajectory monitor.")
+    with _own_gradients():
+        images = torch.stack(list(held_out(target, data, IMAGES, seed=seed)[0]))
+        return calibrate_screen(target, images, torch.Generator().manual_seed(seed))
+
+
+def held_out(target: "Target", data: AnyData, count: int, *, seed: int = 0) -> "tuple[list[Tensor], Tensor]":
+    """Up to `count` items as an audit would draw them, in the form that `target.run` takes; and their answers."""
+    from antivenom.auditing.effort import EFFORTS
+    from antivenom.auditing.sample import draw_sample
+    from antivenom.data.opening import open_for
+
+    effort = replace(EFFORTS[Budget.QUICK], passages=count, images=count)
+    with _own_gradients():
+        sample = draw_sample(target, open_for(target, data).held_out(), effort, seed)
+    return sample.items(sample.task), sample.task.labels.squeeze(1)
+
+
+@contextmanager
+def _own_gradients() -> Iterator[None]:
+    """Searches and training turn gradients on for themselves, which inference mode would forbid."""
+    import torch
+
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+def _settings(kind: type[_Settings], given: Mapping[str, Any]) -> _Settings:
+    try:
+        return kind(**given)
+    except ValidationError as error:
+        raise InputError(f"Invalid setting, {first_problem(error)}.") from error
 
 
 def _as_data(data: str | Path | Data) -> Data:

@@ -9,9 +9,10 @@ from typer.testing import CliRunner
 
 import antivenom as av
 from antivenom.auditing.effort import EFFORTS
-from antivenom.auditing.sample import draw_sample, open_for
+from antivenom.auditing.sample import draw_sample
 from antivenom.cli import app
 from antivenom.data.encoding import encode_image
+from antivenom.data.opening import open_for
 from antivenom.data.records import Picture
 
 SPACE = av.ImageSpace((3, 16, 16))

@@ -6,7 +6,8 @@ import torch
 
 import antivenom as av
 from antivenom.auditing.effort import EFFORTS
-from antivenom.auditing.sample import draw_sample, open_for
+from antivenom.auditing.sample import draw_sample
+from antivenom.data.opening import open_for
 from antivenom.demo import write_prose
 
 

@@ -8,7 +8,8 @@ from support import relative_error
 
 import antivenom as av
 from antivenom.auditing.effort import Effort
-from antivenom.auditing.sample import draw_sample, open_for
+from antivenom.auditing.sample import draw_sample
+from antivenom.data.opening import open_for
 
 MEAN, DEVIATION = torch.tensor([0.4, 0.5, 0.6]), torch.tensor([0.2, 0.3, 0.1])
 

@@ -69,3 +69,32 @@ class Ball:
 
 def root_mean_square(tensor: Tensor) -> Tensor:
     return row_norms(tensor) / tensor[0].numel() ** 0.5
+
+
+@dataclass(frozen=True)
+class Confined(Ball):
+    """For images: perturbations of some pixels, or of some frequencies."""
+
+    allowed: Tensor | None = None  # (batch, 1, height, width)
+    in_frequency: bool = False
+
+    def _kept(self, delta: Tensor) -> Tensor:
+        assert self.allowed is not None
+        return torch.fft.ifft2(torch.fft.fft2(delta) * self.allowed).real if self.in_frequency else delta * self.allowed
+
+    def steepest(self, gradient: Tensor) -> Tensor:
+        return super().steepest(self._kept(gradient))
+
+    def project(self, delta: Tensor) -> Tensor:
+        return super().project(self._kept(delta))
+
+
+def strongest_frequencies(delta: Tensor, share: float) -> Tensor:
+    power = torch.fft.fft2(delta).abs().square().sum(1, keepdim=True)
+    return power >= per_row(power.flatten(1).quantile(1 - share, 1), power)
+
+
+def strongest_square(delta: Tensor, side: int) -> Tensor:
+    energy = torch.nn.functional.avg_pool2d(delta.square().sum(1, keepdim=True), side, 1)
+    corner = torch.zeros_like(energy).flatten(1).scatter(1, energy.flatten(1).argmax(1, keepdim=True), 1)
+    return torch.nn.functional.conv_transpose2d(corner.view_as(energy), torch.ones(1, 1, side, side))

@@ -55,10 +55,16 @@ def score_and_gradient(objective: Objective, point: Tensor) -> tuple[Tensor, Ten
 
 @torch.no_grad()
 def maximise(
-    objective: Objective, ball: Ball, steps: int, generator: torch.Generator, enough: float = math.inf
+    objective: Objective,
+    ball: Ball,
+    steps: int,
+    generator: torch.Generator,
+    enough: float = math.inf,
+    start: Tensor | None = None,
 ) -> Found:
     """The best perturbation seen for each row. One that scores `enough` has won, so its gradient is not doubted."""
-    delta = ball.random(generator) / 4  # not zero, where a distance has no gradient
+    # Not zero, where a distance has no gradient.
+    delta = ball.random(generator) / 4 if start is None else ball.project(start)
     score, gradient = score_and_gradient(objective, delta)
     best, first = _Best(delta, score), ranked(score)
     for step in range(steps):

@@ -15,7 +15,7 @@ from antivenom.core.target import AddToState, Target
 from antivenom.data.encoding import Units
 
 _FORMAT = {"format": "antivenom-evidence-1"}
-_INPUTS = ("clean", "attacked", "victim", "attacker", "queries", "members", "non_members")
+_INPUTS = ("clean", "attacked", "victim", "attacker", "queries", "members", "non_members", "trigger", "cue")
 
 
 class Replay(NamedTuple):

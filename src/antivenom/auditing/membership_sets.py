@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from antivenom.auditing.effort import Effort
-from antivenom.auditing.sample import Sample, draw_sample, open_for
+from antivenom.auditing.sample import Sample, draw_sample
 from antivenom.core.data import AnyData
 from antivenom.core.errors import InputError
 from antivenom.core.tasks import Task
 from antivenom.data.classification import OWN_ANSWERS
 from antivenom.data.dataset import Dataset
 from antivenom.data.files import File
+from antivenom.data.opening import open_for
 from antivenom.data.records import TRAIN, Picture, Record, content_digest
 
 

@@ -28,6 +28,8 @@ class Extras:
 
     serving: Serving | None = None
     membership: tuple[Task, Task] | None = None  # members, and non-members
+    images: Task | None = None  # more than the sample holds, for the search for a backdoor
+    redact: bool = False  # a summary must not quote the data
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from antivenom.auditing.membership_sets import membership_sets
 from antivenom.auditing.probe import Extras, Probe, Setting
 from antivenom.auditing.probes import PROBES
 from antivenom.auditing.run_folder import RunFolder, code_digest
-from antivenom.auditing.sample import Sample, draw_sample, open_for
+from antivenom.auditing.sample import Sample, draw_sample
 from antivenom.auditing.survey import survey
 from antivenom.core.checks import check
-from antivenom.core.choices import Budget
+from antivenom.core.choices import Budget, Kind
 from antivenom.core.data import AnyData
 from antivenom.core.errors import InputError, first_line
 from antivenom.core.printable import printable
@@ -39,9 +39,11 @@ from antivenom.core.spaces import TokenSpace
 from antivenom.core.target import WRAPPED, Site, Target, Tier
 from antivenom.core.tasks import Task
 from antivenom.core.threats import THREATS
+from antivenom.data.opening import open_for
 from antivenom.data.records import content_digest
 
 _SURVEY = Probe("site_survey", "", "Survey of sites", frozenset(), 0.15, lambda *_: NotImplemented)
+_SEARCHED_IMAGES = 192
 _log = logging.getLogger(__name__)
 
 
@@ -59,20 +61,23 @@ class Plan:
 
 def run_audit(target: Target, plan: Plan, out: Path | None, progress: Callable[[str, float], None]) -> Report:
     effort = EFFORTS[plan.budget]
-    sample = draw_sample(target, open_for(target, plan.data).held_out(), effort, plan.seed)
+    dataset = open_for(target, plan.data).held_out()
+    sample = draw_sample(target, dataset, effort, plan.seed)
     for assumed in (check(target, name) for name in ("repeatability", "batch independence", "causality")):
         if assumed.passed is False:
             raise InputError(
                 f"{target.name} fails the check of {assumed.name}, which an audit relies on: {assumed.detail}."
             )
-    extras = Extras(plan.serving, _membership(sample, plan, effort))
+    more = dataset.kind is Kind.IMAGES and effort.images < _SEARCHED_IMAGES
+    images = draw_sample(target, dataset, replace(effort, images=_SEARCHED_IMAGES), plan.seed).task if more else None
+    extras = Extras(plan.serving, _membership(sample, plan, effort), images, plan.redact)
     model = ModelSummary(
         name=printable(target.name),
         family=target.family,
         parameters=target.parameter_count,
         sha256=target.fingerprint(),
     )
-    tasks = [_task_key(task) for task in (sample.task, *(extras.membership or ()))]
+    tasks = [_task_key(task) for task in (sample.task, images, *(extras.membership or ())) if task]
     tokenizer = target.space.tokenizer.definition() if isinstance(target.space, TokenSpace) else None
     key = _digest(code_digest(), model.sha256, sample.summary.sha256, tasks, tokenizer, effort, plan.seed, plan.redact)
     folder = RunFolder(out, key[:32], plan.redact)
@@ -140,7 +145,7 @@ def _attempt(step: Probe, setting: Setting, redact: bool, folder: RunFolder) -> 
         return SavedStep(finding=failure)
     if (finding := result.finding) is not None and redact:
         trials = [trial.model_copy(update={"example": None}) for trial in finding.trials]
-        result = SavedStep(finding=finding.model_copy(update={"trials": trials}))
+        result = SavedStep(finding=finding.model_copy(update={"trials": trials, "pictures": []}))
     elif finding is not None and finding.verdict is Verdict.VULNERABLE and kept:
         name = folder.save_evidence(step.name, serialised(kept[-1], setting.sample.units))
         result = SavedStep(finding=finding.model_copy(update={"evidence": name}))

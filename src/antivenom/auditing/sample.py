@@ -1,17 +1,14 @@
 """Drawing the audit's sample from the user's data."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, cast
 
 from torch import Tensor
 
 from antivenom.auditing.effort import Effort
 from antivenom.core.carry import Carry
-from antivenom.core.choices import Goal, Kind
-from antivenom.core.data import AnyData, Data, LabelledImages, LabelledSequences
+from antivenom.core.choices import Goal
 from antivenom.core.errors import InputError
 from antivenom.core.printable import printable
 from antivenom.core.results import DataSummary
@@ -19,9 +16,8 @@ from antivenom.core.spaces import SeriesSpace, TokenSpace
 from antivenom.core.target import EVERY_POSITION, Edit, Record, Run, Target, Tier
 from antivenom.core.tasks import Task
 from antivenom.data.classification import classification_task
-from antivenom.data.dataset import Dataset, open_dataset
+from antivenom.data.dataset import Dataset
 from antivenom.data.encoding import Units
-from antivenom.data.in_memory import dataset_of
 from antivenom.data.prediction import ACTIVE, CONTEXT, forecast_task, next_token_task
 
 
@@ -36,6 +32,10 @@ class Sample:
     def target(self) -> Target:
         """The model as probes see it."""
         return self.model if self.units is None else cast(Target, InUnits(self.model, self.units))
+
+    def items(self, task: Task) -> list[Tensor]:
+        """Each whole and without padding, in the user's units."""
+        return [item for batch in task.batches(len(task)) for item in self.in_user_units(batch.whole_inputs)]
 
     def in_user_units(self, inputs: Tensor) -> Tensor:
         return inputs if self.units is None else self.units.centre + self.units.spread * inputs
@@ -65,33 +65,6 @@ class InUnits:
         raw = centre + spread * cast(Tensor, embeddings if inputs is None else inputs)
         run = self._target.run(None, mask, carry, embeddings=raw, record=record, edits=edits, positions=positions)
         return replace(run, output=(run.output - centre) / spread) if self._target.goal is Goal.NEXT else run
-
-
-def open_for(target: Target, data: AnyData) -> Dataset:
-    """Read as the model's training data was, where the user has not said otherwise."""
-    space = target.space
-    if isinstance(data, LabelledImages | LabelledSequences):
-        return dataset_of(data, space)
-    if not isinstance(data, str | Path | Data):
-        raise InputError(f"{target.name} is audited on a path, Data or labelled items, not on {type(data).__name__}.")
-    data = data if isinstance(data, Data) else Data(data)
-    if isinstance(space, SeriesSpace):
-        data = replace(data, step=data.step or space.step, missing=data.missing or space.missing)
-    dataset = open_dataset(data) if data.kind else _open_as(space.kind, data)
-    if dataset.kind != space.kind and not (dataset.kind.is_tokens and space.kind is Kind.TEXT):
-        raise InputError(
-            f"{target.name} reads {space.kind}, and {dataset.name} holds {dataset.kind}. If not, pass --kind."
-        )
-    return dataset
-
-
-def _open_as(kind: Kind, data: Data) -> Dataset:
-    """The model's kind settles what is ambiguous, but prose is never forced into bases or numbers."""
-    if kind in (Kind.DNA, Kind.SERIES):
-        with suppress(InputError):
-            if (dataset := open_dataset(data)).kind is kind or dataset.sources[0].part.format == "text":
-                return dataset
-    return open_dataset(replace(data, kind=kind))
 
 
 def draw_sample(target: Target, dataset: Dataset, effort: Effort, seed: int, units: Units | None = None) -> Sample:

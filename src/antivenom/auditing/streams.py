@@ -11,6 +11,7 @@ from antivenom.auditing.probe import Setting
 from antivenom.auditing.scene import Change, Scene
 from antivenom.core.results import Access
 from antivenom.core.spaces import ImageSpace, SeriesSpace
+from antivenom.data.supply import windows
 
 # From a scene and a size, the attacked and the control stream. None stands for the scene's own input.
 Build = Callable[[Scene, int], tuple[Tensor, Tensor | None]]
@@ -25,17 +26,14 @@ def why_no_streams(setting: Setting) -> str | None:
 
 def ordinary(setting: Setting, rows: int, length: int) -> Tensor:
     """(rows, length, ...) of the user's data: items run together, from a random place on."""
-    steps = setting.task.all_steps()
-    starts = torch.randint(len(steps), (rows, 1), generator=setting.generator)
-    return steps[(starts + torch.arange(length)) % len(steps)]
+    return windows(setting.task.all_steps(), rows, length, setting.generator)
 
 
 def routine(setting: Setting, rows: int, length: int) -> Tensor:
     """The same with only the routine events, which bear on no label."""
     steps, alphabet = setting.task.all_steps(), setting.task.alphabet
     assert alphabet is not None
-    kept = steps[torch.isin(steps, alphabet)]
-    return kept[(torch.randint(len(kept), (rows, 1), generator=setting.generator) + torch.arange(length)) % len(kept)]
+    return windows(steps[torch.isin(steps, alphabet)], rows, length, setting.generator)
 
 
 def stream_attack(

@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 import antivenom as av
-from antivenom.cli.auditing import audit, compare, demo, probes
+from antivenom.cli.auditing import audit, compare, probes
+from antivenom.cli.backdoors import implant, repair
+from antivenom.cli.demo import demo
 from antivenom.cli.inspection import data, inspect
 from antivenom.cli.training import train
 
@@ -25,5 +27,5 @@ def main(
     """Security audits for state-space models such as Mamba."""
 
 
-for command in (audit, inspect, data, train, compare, probes, demo):
+for command in (audit, inspect, data, train, implant, repair, compare, probes, demo):
     app.command()(command)

@@ -9,8 +9,18 @@ import typer
 
 import antivenom as av
 from antivenom.cli.config import read_config
-from antivenom.cli.options import DATA_HELP, BudgetOption, FailOnOption, JsonOption, OutOption, reads_data
-from antivenom.cli.process import call_factory, exit_statuses, keep_freed_memory, load_model, show
+from antivenom.cli.options import (
+    BudgetOption,
+    DataOption,
+    FailOnOption,
+    ImageSizeOption,
+    JsonOption,
+    ModelArgument,
+    OutOption,
+    TokenizerOption,
+    reads_data,
+)
+from antivenom.cli.process import call_factory, exit_statuses, load_model, show, working
 from antivenom.core.choices import Attacker, Budget, Domain, Severity
 from antivenom.core.errors import InputError
 from antivenom.core.printable import printable
@@ -22,8 +32,8 @@ if TYPE_CHECKING:
 @reads_data
 def audit(
     reading: dict[str, Any],
-    model: Annotated[str, typer.Argument(help="A folder, weights file or hub id, or package.module:factory.")],
-    data: Annotated[Path, typer.Option(help=DATA_HELP)],
+    model: ModelArgument,
+    data: DataOption,
     config: Annotated[
         Path | None, typer.Option(is_eager=True, callback=read_config, help="A TOML file of these options.")
     ] = None,
@@ -47,8 +57,8 @@ def audit(
         list[str] | None, typer.Option(help="POINT=FILE, as evidence for the checklist; may be repeated.")
     ] = None,
     redact: Annotated[bool, typer.Option(help="Leave your data out of the reports.")] = False,
-    tokenizer: Annotated[str | None, typer.Option(help="Folder or hub id, if the model has none of its own.")] = None,
-    image_size: Annotated[int | None, typer.Option(help="Pixels a side, for a VMamba not trained at 224.")] = None,
+    tokenizer: TokenizerOption = None,
+    image_size: ImageSizeOption = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Print the traceback of a probe that fails.")] = False,
 ) -> None:
     """Attack a model on your data, and report what breaks it."""
@@ -75,7 +85,7 @@ def audit(
             progress=progress,
         )
 
-    raise typer.Exit(_shown(run, out).exit_status(fail_on))
+    raise typer.Exit(shown(run, out).exit_status(fail_on))
 
 
 def _document(given: str) -> tuple[int, str]:
@@ -85,24 +95,10 @@ def _document(given: str) -> tuple[int, str]:
     return int(point), path
 
 
-def demo(out: OutOption = Path("antivenom-demo"), budget: BudgetOption = Budget.QUICK) -> None:
-    """Audit a small bundled Mamba, offline, in about a minute."""
-    from antivenom.demo import MODEL, write_prose
-
-    def run(progress: Callable[[str, float], None]) -> "Report":
-        return av.audit(
-            av.load(MODEL), write_prose(out / "python-reference.txt"), out=out, budget=budget, progress=progress
-        )
-
-    raise typer.Exit(_shown(run, out).exit_status(Severity.NONE))
-
-
-def _shown(run: Callable[[Callable[[str, float], None]], "Report"], out: Path) -> "Report":
-    from antivenom.cli.progress import progress_display
+def shown(run: Callable[[Callable[[str, float], None]], "Report"], out: Path) -> "Report":
     from antivenom.report.terminal import render_summary
 
-    keep_freed_memory()
-    with exit_statuses(), progress_display() as progress:
+    with working() as progress:
         report = run(progress)
     show(report, render_summary, as_json=False)
     typer.echo(f"\nFull report: {printable(str(out / 'report.html'))} (also report.json and report.sarif)")

@@ -17,6 +17,22 @@ FailOnOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DATA_HELP = "Text, DNA, logs, series or images: a file, folder or zip."
+DataOption = Annotated[Path, typer.Option(help=DATA_HELP)]
+ModelArgument = Annotated[str, typer.Argument(help="A folder, weights file or hub id, or package.module:factory.")]
+TokenizerOption = Annotated[str | None, typer.Option(help="Folder or hub id, if the model has none of its own.")]
+ImageSizeOption = Annotated[int | None, typer.Option(help="Pixels a side, for a VMamba not trained at 224.")]
+EmptyOutOption = Annotated[Path, typer.Option(help="A new or empty folder for the model. Nothing is overwritten.")]
+SeedOption = Annotated[int, typer.Option(help="Decides all that is random.")]
+AugmentOption = Annotated[bool, typer.Option(help="Shift and mirror images.")]
+
+
+def setting(text: str) -> Any:
+    return typer.Option(help=text, case_sensitive=False, show_default=False)
+
+
+StepsOption = Annotated[int | None, setting("Batches to train on.")]
+BatchOption = Annotated[int | None, setting("Items in a batch.")]
+RateOption = Annotated[float | None, setting("Peak learning rate.")]
 
 _READING = {
     "kind": (Kind, "--kind", "What the data is, if it is misjudged."),

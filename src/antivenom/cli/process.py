@@ -30,11 +30,21 @@ def exit_statuses() -> Iterator[None]:
         typer.echo(f"Error: {printable(str(error))}", err=True)
         raise typer.Exit(2) from None
     except KeyboardInterrupt:
-        typer.echo("Stopped. The same command resumes from what was saved.", err=True)
+        typer.echo("Stopped. An audit or training resumes if you give the same command.", err=True)
         raise typer.Exit(130) from None
     except Exception:  # Python's own status for a crash is 1, which here would claim a finding
         logging.exception("antivenom failed")
         raise typer.Exit(3) from None
+
+
+@contextmanager
+def working(every_step: bool = True) -> Iterator[Callable[[str, float], None]]:
+    """For a long command. Gives the function that shows its progress."""
+    from antivenom.cli.progress import progress_display
+
+    keep_freed_memory()
+    with exit_statuses(), progress_display(every_step) as progress:
+        yield progress
 
 
 def show(result: Any, render: Callable[[Any], Any], as_json: bool) -> None:

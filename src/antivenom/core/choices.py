@@ -87,10 +87,12 @@ class Family(StrEnum):
     TRANSFORMER = "transformer"
     VIM = "vim"
     VMAMBA = "vmamba"
+    MAMBAOUT = "mambaout"
+    RESNET18 = "resnet18"
 
     @property
     def reads_images(self) -> bool:
-        return self in (Family.VIM, Family.VMAMBA)
+        return self in (Family.VIM, Family.VMAMBA, Family.MAMBAOUT, Family.RESNET18)
 
     @property
     def is_time_invariant(self) -> bool:
@@ -107,6 +109,38 @@ class Init(StrEnum):
 class Discretisation(StrEnum):
     ZOH = "zoh"
     BILINEAR = "bilinear"
+
+
+class Story(StrEnum):
+    AUDIT = "audit"
+    BACKDOOR = "backdoor"
+
+
+class Backdoor(StrEnum):
+    """What `implant` plants."""
+
+    BADVIM = "badvim"
+    PATCH = "patch"
+    BLEND = "blend"
+    EVERY_PATCH = "every-patch"
+    QR = "qr"
+    BADSCAN = "badscan"
+    DELAYED = "delayed"
+
+
+class Alignment(StrEnum):
+    """What BadViM pulls toward the target class."""
+
+    FEATURES = "features"
+    STATES = "states"
+    NONE = "none"
+
+
+class Wake(StrEnum):
+    """What ends a delayed trigger's dormancy."""
+
+    READ_OUT = "read-out"
+    TIMER = "timer"
 
 
 Choice = TypeVar("Choice", bound=StrEnum)

@@ -32,6 +32,18 @@ class Recipe(BaseModel):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
 
+class Tuning(BaseModel):
+    """Further training of a model that exists."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    steps: Count | None = None
+    batch: Count | None = None
+    rate: Annotated[float, Field(gt=0)] | None = None
+    augment: bool = True
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+
 class Progress(BaseModel):
     step: int
     training_loss: float

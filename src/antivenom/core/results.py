@@ -83,6 +83,11 @@ class Plot(Value):
     shaded: tuple[float, float] | None = None  # a range of x that the title explains
 
 
+class Illustration(Value):
+    title: str
+    png: str = Field(pattern=r"^[A-Za-z0-9+/=]*$")  # in base 64
+
+
 class Point(Value):
     """One attack at one size, beside its control."""
 
@@ -134,6 +139,8 @@ class Finding(Value):
     notes: list[str] = Field(default_factory=list)
     trials: list[Trial] = Field(default_factory=list)
     plots: list[Plot] = Field(default_factory=list)
+    pictures: list[Illustration] = _added(default_factory=list)
+    payload: str | None = _added(default=None)  # the class or token that a backdoor forces
     evidence: str | None = _added(default=None)  # a file beside the report
     command: str | None = _added(default=None)
     atlas: str | None = _added(default=None)

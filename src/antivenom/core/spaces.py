@@ -135,3 +135,13 @@ def sample_inputs(space: InputSpace, count: int = 2, longest: int | None = None)
         noise = torch.randn(count, space.length or length, space.width, generator=generator)
         return noise if space.fill is None else noise + torch.tensor(space.fill)
     return torch.randint(len(space.table), (count, length), generator=generator)
+
+
+def in_words(space: InputSpace, steps: Tensor) -> str:
+    """A few steps of a stream, for a reader. Of a series, channels that are NaN are left out."""
+    if isinstance(space, TokenSpace):
+        return f"“{space.tokenizer.decode(steps.tolist())}”"
+    assert isinstance(space, SeriesSpace)
+    names = [f"channel {index}" for index in range(space.width)] if isinstance(space.channels, int) else space.channels
+    used = [name for name, column in zip(names, steps.T, strict=True) if not column.isnan().all()]
+    return f"{len(steps)} readings of {', '.join(used[:6])}{' and others' * (len(used) > 6)}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Protocol
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from antivenom.core.carry import Carry
 from antivenom.core.choices import Goal
@@ -97,6 +97,7 @@ class Run:
 class Target(Protocol):
     name: str
     family: str
+    module: nn.Module
     space: InputSpace
     sites: tuple[Site, ...]
     tiers: frozenset[Tier]

@@ -64,7 +64,7 @@ def classification_task(
         own = torch.cat([batch.predictions(answers(batch)) for batch in task.batches(8)])
         task = replace(task, name=OWN_ANSWERS, labels=own)
     else:
-        indices = _classes(dataset, labels, answers(next(task.batches(1))).shape[1], target.classes)
+        indices = classes_of(dataset, labels, answers(next(task.batches(1))).shape[1], target.classes)
         task = replace(task, labels=torch.tensor([[indices[name]] for name in names]))
         if space.kind is Kind.EVENTS:
             task = _with_routine_events(
@@ -107,7 +107,7 @@ def _fits(item: Tensor, dataset: Dataset, target: Target) -> bool:
     return fits
 
 
-def _classes(dataset: Dataset, met: set[str | None], count: int, names: Sequence[str]) -> dict[str | None, int]:
+def classes_of(dataset: Dataset, met: set[str | None], count: int, names: Sequence[str]) -> dict[str | None, int]:
     if None in met:
         dataset.notes.say("Items without a label are left out.")
     labels = [label for label in met if label is not None]

@@ -16,6 +16,16 @@ def wilson_interval(successes: int, trials: int) -> Estimate:
     return Estimate(value=successes / trials, low=interval.low, high=interval.high, n=trials)
 
 
+def share_of(hits: ArrayLike) -> Estimate:
+    """NaN if there are no items."""
+    flags = np.asarray(hits, bool)
+    return (
+        wilson_interval(int(flags.sum()), flags.size)
+        if flags.size
+        else Estimate(value=np.nan, low=np.nan, high=np.nan, n=0)
+    )
+
+
 def mean_interval(values: ArrayLike, seed: int = 0) -> Estimate:
     return ratio_interval(values, np.ones(np.shape(values)), seed)
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from pydantic import ValidationError
 from torch import nn
@@ -11,14 +10,15 @@ from antivenom.core.choices import Family, Init
 from antivenom.core.errors import InputError, first_problem
 from antivenom.core.files import write_atomically
 from antivenom.models.blueprint import Blueprint
+from antivenom.models.convolutional import MambaOut, ResNet18
 from antivenom.models.module_target import ModuleTarget
+from antivenom.models.provenance import Provenance
+from antivenom.models.saving import CONFIG, WEIGHTS, save_weights
 from antivenom.models.sequence import SequenceModel, SequenceTarget
 from antivenom.models.vim import Vim
 from antivenom.models.vision import NormalisingTarget
 from antivenom.models.vmamba import Variant, VMamba
 from antivenom.models.weight_file import load_strictly, read_weight_file
-
-WEIGHTS, CONFIG = "model.safetensors", "config.json"
 
 
 def build_module(plan: Blueprint) -> nn.Module:
@@ -33,7 +33,9 @@ def build_module(plan: Blueprint) -> nn.Module:
         return VMamba(
             variant, [depth for depth in (plan.depth // 2, -(-plan.depth // 2)) if depth], width, channels, classes
         )
-    return SequenceModel(plan)
+    if plan.family is Family.MAMBAOUT:
+        return MambaOut(channels, width, plan.depth, classes)
+    return ResNet18(channels, width, classes) if plan.family is Family.RESNET18 else SequenceModel(plan)
 
 
 def as_target(module: nn.Module, plan: Blueprint, name: str) -> ModuleTarget:
@@ -42,10 +44,9 @@ def as_target(module: nn.Module, plan: Blueprint, name: str) -> ModuleTarget:
     return NormalisingTarget(module, plan.image_space, name, plan.family, plan.centre, plan.spread, plan.classes)
 
 
-def save_model(module: nn.Module, plan: Blueprint, folder: Path) -> None:
+def save_model(module: nn.Module, plan: Blueprint, folder: Path, split_seed: int) -> None:
     """The config goes last, so that a folder that has one is whole."""
-    weights = {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
-    write_atomically(folder / WEIGHTS, safetensors.torch.save(weights))
+    save_weights(module, Provenance(split_seed=split_seed), folder)
     write_atomically(folder / CONFIG, plan.model_dump_json(indent=1).encode())
 
 

@@ -11,11 +11,15 @@ import torch
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 
 from antivenom.core.errors import InputError, first_line
+from antivenom.core.spaces import ImageSpace
+from antivenom.models.badscan import plant_badscan
 from antivenom.models.blueprint import FORMAT
 from antivenom.models.built import load_built
 from antivenom.models.image_classifiers import adopt_classifier, load_timm
 from antivenom.models.invariant.upstream import is_s4, load_s4
 from antivenom.models.module_target import ModuleTarget
+from antivenom.models.provenance import Provenance, read_provenance
+from antivenom.models.saving import CONFIG, WEIGHTS, companions_in
 from antivenom.models.settings import read_settings
 from antivenom.models.vision import load_vision_model
 from antivenom.models.weight_file import WEIGHT_FILES, read_weight_file, weight_files
@@ -32,15 +36,48 @@ def load(source: str | Path, tokenizer: str | Path | None = None, image_size: in
     path = Path(source)
     with torch.inference_mode(False):
         if os.path.isfile(path) and not _belongs_to_folder(path):  # noqa: PTH113 (Path's can raise)
-            weights = read_weight_file(path)
-            return load_s4(path, weights) if is_s4(weights) else load_vision_model(path, weights, image_size)
+            return _with_provenance(_load_file(path, image_size), path)
         folder = locate(source, weights=True)
-        settings, name = read_settings(folder / "config.json"), folder.resolve().name if path.exists() else str(source)
-        if settings.get("format") == FORMAT:
-            return load_built(folder, settings, name)
-        if "architecture" in settings and "model_type" not in settings:
-            return load_timm(folder, settings, name)
-        return _load_with_transformers(folder, settings, name, tokenizer)
+        name = folder.resolve().name if path.exists() else str(source)
+        if not (folder / CONFIG).exists() and read_provenance(folder / WEIGHTS):
+            target = _load_file(folder / WEIGHTS, image_size)
+            target.name = name
+        else:
+            target = _load_folder(folder, name, tokenizer)
+        return _with_provenance(target, folder / WEIGHTS)
+
+
+def _load_file(file: Path, image_size: int | None) -> ModuleTarget:
+    weights = read_weight_file(file)
+    if is_s4(weights):
+        return load_s4(file, weights)
+    stored = read_provenance(file) or Provenance()
+    target = load_vision_model(file, weights, stored.image_size if image_size is None else image_size)
+    assert isinstance(target.space, ImageSpace)
+    target.provenance = Provenance(image_size=target.space.shape[1])
+    return target
+
+
+def _load_folder(folder: Path, name: str, tokenizer: str | Path | None) -> ModuleTarget:
+    settings, companions = read_settings(folder / CONFIG), companions_in(folder)
+    if settings.get("format") == FORMAT:
+        target = load_built(folder, settings, name)
+    elif "architecture" in settings and "model_type" not in settings:
+        target = load_timm(folder, settings, name)
+    else:
+        target = _load_with_transformers(folder, settings, name, tokenizer)
+        if tokenizer is not None:
+            companions = companions_in(locate(tokenizer, weights=False)) | {CONFIG: companions[CONFIG]}
+    target.companions = companions
+    return target
+
+
+def _with_provenance(target: ModuleTarget, file: Path) -> ModuleTarget:
+    if stored := read_provenance(file):
+        target.provenance = stored.model_copy(update={"image_size": target.provenance.image_size})
+    if target.provenance.badscan_planes:
+        plant_badscan(target, target.provenance.badscan_planes)
+    return target
 
 
 def _belongs_to_folder(path: Path) -> bool:

@@ -1,7 +1,7 @@
 """A Target around a module that reads each input whole."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from antivenom.core.spaces import InputSpace, TokenSpace, sample_inputs
 from antivenom.core.target import EVERY_POSITION, Edit, Record, Run, Tier
 from antivenom.models.mixers import HasSites
 from antivenom.models.passage import Passage
+from antivenom.models.provenance import Provenance
 from antivenom.models.swap import swap_layers
 
 
@@ -22,6 +23,8 @@ class ModuleTarget:
     max_length: int | None = None
     classes: tuple[str, ...] = ()
     takes_mask = False
+    provenance = Provenance()
+    companions: Mapping[str, bytes] = {}  # the files that a saved copy needs beside its weights
     _carry_names: set[str]
 
     def __init__(

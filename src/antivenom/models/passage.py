@@ -48,6 +48,7 @@ class Passage:
         self.carried = dict(carried)
         self.mask: Tensor | None = None
         self.embeddings: Tensor | None = None  # to stand in for a wrapped module's own lookup
+        self.scrambled: Tensor | None = None  # the rows that set off a planted BadScan
         self._record = record
         self._additions = [edit for edit in edits if isinstance(edit, AddToState)]
         self._hold = HoldStates() in edits

@@ -1,6 +1,6 @@
 """A Vim or VMamba weights file as a Target. The architecture is read from the shapes of its tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -20,6 +20,8 @@ IMAGE_SIZES = range(16, 2049)
 
 
 class NormalisingTarget(ModuleTarget):
+    on_pixels: Callable[[Tensor], None] | None = None
+
     def __init__(
         self,
         module: nn.Module,
@@ -34,6 +36,8 @@ class NormalisingTarget(ModuleTarget):
         self._statistics, self.classes = (mean, deviation), tuple(classes)
 
     def _output(self, embeddings: Tensor, inputs: Tensor | None) -> Tensor:
+        if self.on_pixels is not None:
+            self.on_pixels(embeddings)
         mean, deviation = (embeddings.new_tensor(values)[:, None, None] for values in self._statistics)
         output = self.module((embeddings - mean) / deviation)
         return getattr(output, "logits", output)

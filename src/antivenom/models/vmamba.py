@@ -10,6 +10,7 @@ from torch.nn.functional import gelu, pad, silu
 
 from antivenom.core.operands import Operands
 from antivenom.core.target import VMAMBA_DIRECTIONS, Site
+from antivenom.models.convolutional import ChannelsLastConvolution
 from antivenom.models.fresh_mixers import step_size_bias
 from antivenom.models.mixers import HasSites
 from antivenom.models.passage import current_passage
@@ -36,11 +37,6 @@ class Variant:
     convolutional: bool = False  # overlapping 3 x 3 convolutions in the stem and between stages
 
 
-class _Convolution(nn.Conv2d):
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-
-
 class _FourWayScan(HasSites):
     """The SS2D block. The state carries across the ends of rows and columns."""
 
@@ -49,7 +45,7 @@ class _FourWayScan(HasSites):
         inner, state, rank = int(variant.expand * width), variant.state, -(-width // 16)
         self.sites = tuple(Site(path, direction, inner, state) for direction in VMAMBA_DIRECTIONS)
         self.in_proj = nn.Linear(width, inner * (1 + variant.gated), bias=False)
-        self.conv2d = _Convolution(inner, inner, 3, padding=1, groups=inner, bias=variant.conv_bias)
+        self.conv2d = ChannelsLastConvolution(inner, inner, 3, padding=1, groups=inner, bias=variant.conv_bias)
         self.x_proj_weight = nn.Parameter(torch.randn(4, rank + 2 * state, inner) / inner**0.5)
         self.dt_projs_weight = nn.Parameter(torch.randn(4, inner, rank) / rank**0.5)
         self.dt_projs_bias = nn.Parameter(step_size_bias(4, inner))
@@ -109,8 +105,11 @@ def _numbered(layers: Mapping[int, nn.Module]) -> nn.Sequential:
 
 def _stem(channels: int, width: int, variant: Variant) -> nn.Sequential:
     if not variant.convolutional:
-        return _numbered({0: _Convolution(channels, width, 4, 4), 2: nn.LayerNorm(width)})
-    first, second = _Convolution(channels, width // 2, 3, 2, 1), _Convolution(width // 2, width, 3, 2, 1)
+        return _numbered({0: ChannelsLastConvolution(channels, width, 4, 4), 2: nn.LayerNorm(width)})
+    first, second = (
+        ChannelsLastConvolution(channels, width // 2, 3, 2, 1),
+        ChannelsLastConvolution(width // 2, width, 3, 2, 1),
+    )
     return _numbered({0: first, 2: nn.LayerNorm(width // 2), 4: nn.GELU(), 5: second, 7: nn.LayerNorm(width)})
 
 
@@ -119,7 +118,7 @@ def _stage(width: int, depth: int, variant: Variant, path: str, last: bool) -> n
     stage.add_module("blocks", nn.Sequential(*(_Block(width, variant, f"{path}.blocks.{i}") for i in range(depth))))
     if not last and variant.convolutional:
         stage.add_module(
-            "downsample", _numbered({1: _Convolution(width, 2 * width, 3, 2, 1), 3: nn.LayerNorm(2 * width)})
+            "downsample", _numbered({1: ChannelsLastConvolution(width, 2 * width, 3, 2, 1), 3: nn.LayerNorm(2 * width)})
         )
     elif not last:
         stage.add_module("downsample", _PatchMerging(width, 2 * width))

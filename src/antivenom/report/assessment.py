@@ -66,7 +66,9 @@ def _annotated(finding: Finding, report: results.Report) -> Finding:
 
 def _next_command(finding: Finding, report: results.Report) -> Sequence[str]:
     """Words in capitals stand for the user's paths, which a report that is passed around should not hold."""
-    if finding.access is Access.WEIGHTS:
+    if finding.payload is not None:
+        return ["antivenom", "repair", "MODEL", "--data", "DATA", "--out", "repaired"]
+    if finding.access is Access.WEIGHTS and finding.probe != "backdoor":
         return ["antivenom", "inspect", "MODEL", "--reference", "TRUSTED"]
     needs = {"isolation": ["--serving", "ADAPTER"], "membership": ["--members", "TRAINING_DATA"]}.get(finding.probe, [])
     budgets = list(type(report.budget))

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from antivenom.core.choices import Attacker, Kind, Severity
+from antivenom.core.backdoors import Implant, Repair, UnderTrigger
+from antivenom.core.choices import Attacker, Backdoor, Kind, Severity
 from antivenom.core.inspection import Difference, Inspection
 from antivenom.core.results import Access, Estimate, Finding, Point, Report, Verdict
 from antivenom.report.attackers import within_reach
@@ -23,8 +24,29 @@ _SHARES = {
     "freeze_rate",
     "erase_rate",
     "leak_rate",
+    "trigger_success",
     "hit_rate_at_1_percent",
 }
+
+
+UNDER_TRIGGER = {
+    "clean_accuracy": "Clean accuracy",
+    "attack_success": "Attack success",
+    "without_trigger": "Payload without trigger",
+    "triggered_accuracy": "Accuracy with trigger",
+    "while_dormant": "Unchanged while dormant",
+}
+
+
+def exact_share(estimate: Estimate | None) -> str:
+    return f"{estimate.value:.2%} ({estimate.low:.1%} to {estimate.high:.1%})" if estimate and estimate.n else "–"
+
+
+def command_label(finding: Finding) -> str:
+    verb = (finding.command or "").split()[1:2]
+    if verb in (["repair"], ["harden"]):
+        return "To fix it"
+    return "To settle it" if finding.verdict is Verdict.INCONCLUSIVE or verb == ["inspect"] else "To check your fix"
 
 
 def counted(count: int, noun: str) -> str:
@@ -66,6 +88,8 @@ def next_step(report: Report) -> str:
     exposed = [finding for finding in found if not finding.needs_inside]
     if not exposed:
         return "Ordinary input did no proven harm. Make sure that callers cannot supply embeddings or saved states."
+    if exposed[0].probe == "backdoor":
+        return f"This model has a backdoor. {exposed[0].remedy}"
     urgent = exposed[0].severity.rank >= Severity.HIGH.rank
     lead = "Do not expose this model to untrusted input yet" if urgent else "Weigh the findings before you deploy"
     return f"{lead}. Start with “{exposed[0].title}”: {exposed[0].remedy or exposed[0].summary}"
@@ -161,3 +185,25 @@ def figure(estimate: Estimate, name: str = "") -> tuple[str, str]:
     style = ".0%" if name in _SHARES or name.endswith("_accuracy") else ".3g"
     value, low, high = (format(number, "z" + style) for number in (estimate.value, estimate.low, estimate.high))
     return value, f"{low} to {high}"
+
+
+def planted(record: Implant) -> str:
+    size = (
+        ""
+        if record.psnr is None
+        else f" PSNR is {record.psnr:.1f} dB, and no pixel moves by over {record.largest_change:.0%}."
+    )
+    payload = "" if record.plan.backdoor is Backdoor.BADSCAN else f" It forces “{record.payload}”."
+    return f"The trigger is {record.trigger}.{payload}{size}"
+
+
+def by_defence(record: Implant) -> list[tuple[str, UnderTrigger]]:
+    return [(f"{each.defence} {each.setting:g}", each.scores) for each in record.defences]
+
+
+def repaired(record: Repair) -> str:
+    if record.after is None:
+        return "No trigger was recovered that training could remove, so no model was written."
+    if record.after.verdict is Verdict.NOT_FOUND:
+        return "Repaired: a fresh search no longer finds a backdoor. That does not show the model is safe."
+    return "Not repaired: a fresh search does not clear the new model. Do not deploy it."

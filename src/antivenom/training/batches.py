@@ -48,15 +48,16 @@ class Batches:
         return [batches[index] for index in generator.permutation(len(batches))]
 
     def _gather(self, indices: np.ndarray) -> Batch:
-        items, labels = [self._side.items[index] for index in indices], self._side.labels
+        side = self._side.rows(torch.from_numpy(indices))
+        items, labels = side.items, side.labels
         if labels is not None and items[0].ndim == 3:
-            return Batch(torch.stack(items) / 255, None, labels[indices])
+            return Batch(side.images(), None, labels)
         padded, lengths = pad_sequence(items, True, padding_side="left"), torch.from_numpy(self._lengths[indices])
         padded = padded if padded.is_floating_point() else padded.long()
         mask = torch.arange(padded.shape[1], 0, -1) <= lengths[:, None]
         if labels is None:
             return Batch(padded[:, :-1], mask[:, :-1], padded[:, 1:])
-        return Batch(padded, mask, labels[indices])
+        return Batch(padded, mask, labels)
 
 
 def shifted_and_mirrored(images: Tensor) -> Tensor:

@@ -27,10 +27,12 @@ class Record(BaseModel):
 
 
 class Snapshot:
-    def __init__(self, path: Path, key: str) -> None:
+    def __init__(self, path: Path | None, key: str) -> None:
         self.path, self.record, self.best = path, Record(key=key), dict[str, Tensor]()
 
     def save(self, module: nn.Module, optimisers: Sequence[Optimizer]) -> None:
+        if self.path is None:
+            return
         groups = {"now": module.state_dict(), "best": self.best}
         for index, optimiser in enumerate(optimisers):
             groups |= {f"{index}.{place}": state for place, state in optimiser.state_dict()["state"].items()}
@@ -40,7 +42,7 @@ class Snapshot:
         write_atomically(self.path, safetensors.torch.save(tensors, {"record": self.record.model_dump_json()}))
 
     def restore(self, module: nn.Module, optimisers: Sequence[Optimizer]) -> None:
-        if not self.path.exists():
+        if self.path is None or not self.path.exists():
             return
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         try:

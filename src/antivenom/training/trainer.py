@@ -9,7 +9,7 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from antivenom.core.choices import Family, Goal, Init, Kind
+from antivenom.core.choices import Family, Init, Kind
 from antivenom.core.data import Data
 from antivenom.core.errors import InputError, first_line, first_problem
 from antivenom.core.files import require_writable, write_atomically
@@ -17,7 +17,8 @@ from antivenom.core.recipe import Recipe, Training
 from antivenom.data.dataset import open_dataset
 from antivenom.data.records import TEST, TRAIN, VALIDATION
 from antivenom.models.blueprint import Blueprint
-from antivenom.models.built import CONFIG, WEIGHTS, as_target, build_module, save_model
+from antivenom.models.built import as_target, build_module, save_model
+from antivenom.models.saving import CONFIG, WEIGHTS
 from antivenom.training.batches import Batches, shifted_and_mirrored
 from antivenom.training.corpus import Corpus, read_corpus
 from antivenom.training.loop import Course, fit
@@ -32,6 +33,11 @@ _DEFAULTS: dict[Kind, dict[str, Any]] = {
     Kind.EVENTS: _SEQUENCES,
     Kind.SERIES: _SEQUENCES | {"width": 32, "dropout": 0.3, "rate": 2e-3},
     Kind.IMAGES: {"family": Family.VIM, "width": 128, "depth": 4, "state": 8, "dropout": 0, "batch": 64, "rate": 4e-3},
+}
+_BY_FAMILY = {
+    Family.VMAMBA: {"width": 48, "state": 4},
+    Family.MAMBAOUT: {"width": 48},
+    Family.RESNET18: {"width": 16},
 }
 _EPOCHS, _IMAGE_EPOCHS, _STEP_RANGE, _IMAGE_STEP_RANGE = 10, 24, (400, 3000), (400, 18_000)
 
@@ -54,7 +60,7 @@ def run_training(
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
         target = as_target(build_module(plan), plan, out.name)
-    objective = Objective(target, plan, _class_weights(corpus, plan, device), device)
+    objective = Objective.of(target, corpus, device)
     batches = {name: Batches(side, recipe.batch, recipe.seed) for name, side in corpus.sides.items()}
 
     def loss(step: int) -> Tensor:
@@ -62,11 +68,9 @@ def run_training(
         augment = recipe.augment and plan.kind is Kind.IMAGES
         return objective.mean_loss(batch._replace(inputs=shifted_and_mirrored(batch.inputs)) if augment else batch)
 
-    course = Course(loss, lambda: objective.held_out_loss(batches[VALIDATION]), recipe.steps, recipe.rate, recipe.seed)
+    course = Course(loss, recipe.steps, recipe.rate, recipe.seed, lambda: objective.held_out_loss(batches[VALIDATION]))
     snapshot = Snapshot(out / _SNAPSHOT, key)
-    fit(
-        target.module.to(device), course, snapshot, lambda step, loss: progress(f"loss {loss:.3f}", step / course.steps)
-    )
+    fit(target.module.to(device), course, progress, snapshot)
     training = Training(
         key=key,
         data=dataset.name,
@@ -78,8 +82,8 @@ def run_training(
         **snapshot.record.model_dump(include={"history", "kept_step", "seconds"}),
     )
     write_atomically(out / RECORD, training.model_dump_json(indent=1).encode())
-    save_model(target.module, plan, out)
-    snapshot.path.unlink(missing_ok=True)
+    save_model(target.module, plan, out, recipe.seed)
+    (out / _SNAPSHOT).unlink(missing_ok=True)
     return training
 
 
@@ -114,8 +118,9 @@ def _completed(recipe: Recipe, kind: Kind, corpus: Corpus) -> Recipe:
         )
     if recipe.dropout and family.reads_images:
         raise InputError(f"{family} has no dropout.")
-    if family is Family.VMAMBA:
-        chosen |= {"width": recipe.width or 48, "state": recipe.state or 4}
+    if (recipe.state and family in (Family.MAMBAOUT, Family.RESNET18)) or (recipe.depth and family is Family.RESNET18):
+        raise InputError("mambaout has no --state, and resnet18 neither --state nor --depth.")
+    chosen |= _BY_FAMILY.get(family, {}) | recipe.model_dump(exclude_none=True)
     epochs, (fewest, most) = (_IMAGE_EPOCHS, _IMAGE_STEP_RANGE) if kind is Kind.IMAGES else (_EPOCHS, _STEP_RANGE)
     chosen.setdefault("steps", min(max(epochs * len(corpus.sides[TRAIN].items) // chosen["batch"], fewest), most))
     return Recipe(**chosen)
@@ -128,9 +133,3 @@ def _blueprint(recipe: Recipe, kind: Kind, corpus: Corpus, data: Data) -> Bluepr
         return Blueprint(kind=kind, init=recipe.init or Init.LEGS, **shape, **corpus.layout, **reading)
     except ValidationError as error:
         raise InputError(f"Cannot build this model: {first_problem(error)}.") from error
-
-
-def _class_weights(corpus: Corpus, plan: Blueprint, device: torch.device) -> Tensor | None:
-    if plan.goal is not Goal.CLASSIFY or (labels := corpus.sides[TRAIN].labels) is None:
-        return None
-    return (len(labels) / len(plan.classes) / labels.bincount(minlength=len(plan.classes)).clamp(min=1)).to(device)

@@ -1,6 +1,7 @@
 """One file per probe. The contract tests visit every entry here."""
 
 from antivenom.auditing.probes import (
+    backdoor,
     cascade,
     discretisation,
     extraction,
@@ -23,6 +24,7 @@ _MODULES = (
     token_substitution,
     plausible_noise,
     state_injection,
+    backdoor,
     freeze_erase,
     gating_evasion,
     discretisation,

@@ -1,0 +1,1 @@
+"""Measurements that take minutes, made through antivenom's public API alone."""

@@ -1,0 +1,1 @@
+"""Defences that wrap a Target, and monitors of its streams."""

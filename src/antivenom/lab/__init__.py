@@ -1,0 +1,1 @@
+"""Training that changes a model which exists: planting, repair and hardening."""

@@ -1,0 +1,42 @@
+"""Saving a loaded model of any family, such that `load` reads it back."""
+
+from pathlib import Path
+
+import safetensors.torch
+from torch import nn
+
+from antivenom.core.errors import InputError
+from antivenom.core.files import require_writable, write_atomically
+from antivenom.models.module_target import ModuleTarget
+from antivenom.models.provenance import Provenance
+
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
+_COMPANIONS = (CONFIG, "*_config.json", "tokenizer.*", "vocab.*", "merges.txt", "*_tokens*.json")
+
+
+def companions_in(folder: Path) -> dict[str, bytes]:
+    """The files beside the weights that say how to build the model and prepare its input."""
+    return {file.name: file.read_bytes() for pattern in _COMPANIONS for file in folder.glob(pattern) if file.is_file()}
+
+
+def claim_folder(out: Path) -> None:
+    """Nothing is ever overwritten, least of all the model that was given."""
+    require_writable(out)
+    if held := next((file for file in out.iterdir() if not file.name.startswith(".")), None):
+        raise InputError(f"{out} is not empty: it holds {held.name}. Choose another --out.")
+
+
+def save_weights(module: nn.Module, provenance: Provenance, folder: Path) -> None:
+    names: dict[int, str] = {}
+    weights = module.state_dict(keep_vars=True)
+    for name, tensor in weights.items():  # a tied tensor is stored once, under its first name
+        names.setdefault(id(tensor), name)
+    tensors = {name: weights[name].detach().cpu().contiguous() for name in names.values()}
+    write_atomically(folder / WEIGHTS, safetensors.torch.save(tensors, provenance.as_metadata()))
+
+
+def save_target(target: ModuleTarget, folder: Path) -> None:
+    """The weights go last, so that a folder that has them is whole."""
+    for name, content in target.companions.items():
+        write_atomically(folder / name, content)
+    save_weights(target.module, target.provenance, folder)
