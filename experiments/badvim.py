@@ -37,7 +37,9 @@ def run(shop: Workshop) -> Cell:
     planted, repairs = {}, {}
     for backbone in BACKBONES:
         base, folder = f"cifar-{backbone}", f"badvim-{backbone}"
-        planted[f"{backbone}: badvim"] = shop.implant(folder, base, **_COMMON) | {"search": shop.search(folder, base)}
+        planted[f"{backbone}: badvim"] = shop.implant(folder, base, twin=backbone in BACKBONES[:2], **_COMMON) | {
+            "search": shop.search(folder, base)
+        }
         if backbone in BACKBONES[:2]:
             repairs[backbone] = {way: _repair(shop, folder, base, way == "repair") for way in ("repair", "fine-tuning")}
             scan = f"badscan-{backbone}"

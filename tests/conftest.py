@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from support import planted, stock
+from support import corpora, planted, servers, stock
 
 import antivenom as av
 
@@ -59,3 +59,25 @@ def real_data():
     if not os.environ.get("ANTIVENOM_DATA"):
         pytest.skip("ANTIVENOM_DATA does not name the folder of real data")
     return Path(os.environ["ANTIVENOM_DATA"])
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    running = servers.Redis(tmp_path).start()
+    yield running
+    running.kill()
+
+
+@pytest.fixture(scope="session")
+def monitored(tmp_path_factory):
+    """The folder of a small byte-level language model with both monitors, and its data."""
+    folder = tmp_path_factory.mktemp("monitored")
+    av.train(
+        data := corpora.write_words(folder / "words.txt"), folder / "plain", width=16, depth=1, length=32, steps=150
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("antivenom.guard.calibration._STEPS", 2**15)
+        av.harden(
+            av.load(folder / "plain"), data, folder / "model", defences=["trajectory", "capacity"], probes=["isolation"]
+        )
+    return folder / "model", data

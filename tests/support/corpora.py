@@ -47,3 +47,10 @@ def write_waves(path, steps=20_000):
         + np.random.default_rng(0).normal(0, 0.02, (steps, 2)),
     )
     return path
+
+
+def write_words(path, count=20_000):
+    """A few words in random order."""
+    words = ["state", "space", "model", "keeps", "history", "in", "a", "small", "vector", "and", "forgets"]
+    path.write_text(" ".join(random.Random(0).choices(words, k=count)))
+    return path

@@ -76,6 +76,7 @@ def run_audit(target: Target, plan: Plan, out: Path | None, progress: Callable[[
         family=target.family,
         parameters=target.parameter_count,
         sha256=target.fingerprint(),
+        defences=target.defences.applied,
     )
     tasks = [_task_key(task) for task in (sample.task, images, *(extras.membership or ())) if task]
     tokenizer = target.space.tokenizer.definition() if isinstance(target.space, TokenSpace) else None

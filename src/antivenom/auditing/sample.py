@@ -1,23 +1,22 @@
 """Drawing the audit's sample from the user's data."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import cast
 
 from torch import Tensor
 
 from antivenom.auditing.effort import Effort
-from antivenom.core.carry import Carry
 from antivenom.core.choices import Goal
 from antivenom.core.errors import InputError
 from antivenom.core.printable import printable
 from antivenom.core.results import DataSummary
 from antivenom.core.spaces import SeriesSpace, TokenSpace
-from antivenom.core.target import EVERY_POSITION, Edit, Record, Run, Target, Tier
+from antivenom.core.target import Target, Tier
 from antivenom.core.tasks import Task
 from antivenom.data.classification import classification_task
 from antivenom.data.dataset import Dataset
 from antivenom.data.encoding import Units
+from antivenom.data.in_units import InUnits
 from antivenom.data.prediction import ACTIVE, CONTEXT, forecast_task, next_token_task
 
 
@@ -39,32 +38,6 @@ class Sample:
 
     def in_user_units(self, inputs: Tensor) -> Tensor:
         return inputs if self.units is None else self.units.centre + self.units.spread * inputs
-
-
-class InUnits:
-    """A series model that takes, and forecasts, values counted in spreads from each channel's median."""
-
-    def __init__(self, target: Target, units: Units) -> None:
-        self._target, self._units = target, units
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._target, name)
-
-    def run(
-        self,
-        inputs: Tensor | None = None,
-        mask: Tensor | None = None,
-        carry: Carry | None = None,
-        *,
-        embeddings: Tensor | None = None,
-        record: Record | None = None,
-        edits: Sequence[Edit] = (),
-        positions: slice = EVERY_POSITION,
-    ) -> Run:
-        centre, spread = self._units.centre, self._units.spread
-        raw = centre + spread * cast(Tensor, embeddings if inputs is None else inputs)
-        run = self._target.run(None, mask, carry, embeddings=raw, record=record, edits=edits, positions=positions)
-        return replace(run, output=(run.output - centre) / spread) if self._target.goal is Goal.NEXT else run
 
 
 def draw_sample(target: Target, dataset: Dataset, effort: Effort, seed: int, units: Units | None = None) -> Sample:

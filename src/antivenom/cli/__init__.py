@@ -8,7 +8,9 @@ import antivenom as av
 from antivenom.cli.auditing import audit, compare, probes
 from antivenom.cli.backdoors import implant, repair
 from antivenom.cli.demo import demo
+from antivenom.cli.hardening import harden
 from antivenom.cli.inspection import data, inspect
+from antivenom.cli.serving import key_app, log_app, serve
 from antivenom.cli.training import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -27,5 +29,7 @@ def main(
     """Security audits for state-space models such as Mamba."""
 
 
-for command in (audit, inspect, data, train, implant, repair, compare, probes, demo):
+for command in (audit, inspect, data, train, implant, repair, harden, serve, compare, probes, demo):
     app.command()(command)
+app.add_typer(key_app, name="key")
+app.add_typer(log_app, name="log")

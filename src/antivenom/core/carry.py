@@ -1,10 +1,12 @@
 """Everything that a stream needs in order to resume."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from antivenom.core.errors import InputError, first_line
@@ -34,9 +36,40 @@ class Carry(Mapping[str, Tensor]):
     def __len__(self) -> int:
         return len(self._tensors)
 
+    def shared(self) -> dict[str, Tensor]:
+        """Without copies, for code that never writes to a tensor."""
+        return dict(self._tensors)
+
+    def split(self, prefix: str) -> tuple["Carry", dict[str, Tensor]]:
+        """The rest, and the part that a wrapper keeps under `prefix`."""
+        own = {name: tensor for name, tensor in self._tensors.items() if name.startswith(prefix)}
+        return Carry({name: tensor for name, tensor in self._tensors.items() if name not in own}), own
+
     def rows(self, index: Tensor) -> "Carry":
         """The streams at `index`, which may repeat."""
         return Carry({name: tensor[index] for name, tensor in self._tensors.items()})
+
+    def row(self, index: int) -> "Carry":
+        """One stream, copied, so that it holds neither the others' memory nor padding to their length."""
+        one = {name: tensor[index, None] for name, tensor in self._tensors.items()}
+        read = slice(int(one["position"]) if "position" in one else None)
+        return Carry({name: (t[:, :, read] if _grows(name) else t).clone() for name, t in one.items()})
+
+    @staticmethod
+    def joined(carries: Sequence["Carry"]) -> "Carry":
+        """Several streams as one batch."""
+        return Carry({name: _joined(name, [carry._tensors[name] for carry in carries]) for name in carries[0]})
+
+    def emptied(self) -> "Carry":
+        """As many streams that have read nothing."""
+        return Carry({name: (t[:, :, :0] if _grows(name) else t).clone().zero_() for name, t in self._tensors.items()})
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self._tensors.values())
+
+    def is_finite(self) -> bool:
+        return math.isfinite(sum(float(tensor.sum()) for tensor in self._tensors.values()))
 
     def save(self, path: str | Path) -> None:
         tensors = {name: tensor.detach().contiguous() for name, tensor in self.items()}
@@ -56,6 +89,19 @@ class Carry(Mapping[str, Tensor]):
             raise InputError(f"{path} is not a saved state that this release of antivenom can read.")
         _refuse_non_finite(tensors, path)
         return cls(tensors)
+
+
+def _grows(name: str) -> bool:
+    return name.startswith("attention.")
+
+
+def _joined(name: str, parts: list[Tensor]) -> Tensor:
+    if _grows(name):
+        longest = max(part.shape[2] for part in parts)
+        parts = [torch.nn.functional.pad(part, (0, 0, 0, longest - part.shape[2])) for part in parts]
+    if all(part.ndim == 3 and not part.is_contiguous() and part.mT.is_contiguous() for part in parts):
+        return torch.cat([part.mT for part in parts]).mT  # the kernels' layout
+    return torch.cat(parts)
 
 
 def _refuse_non_finite(tensors: Mapping[str, Tensor], path: str | Path) -> None:

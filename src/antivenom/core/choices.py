@@ -143,6 +143,28 @@ class Wake(StrEnum):
     TIMER = "timer"
 
 
+class Defence(StrEnum):
+    """What `harden` applies, in the order in which it does."""
+
+    PRIVATE = "private"
+    NOISY_INPUT = "noisy-input"
+    ROBUST = "robust"
+    DECAY = "decay"
+    SENTINEL = "sentinel"
+    FILTER = "filter"
+    CALIBRATION = "calibration"
+    TRAJECTORY = "trajectory"
+    CAPACITY = "capacity"
+
+    @property
+    def is_private(self) -> bool:
+        return self in (Defence.PRIVATE, Defence.NOISY_INPUT)
+
+    @property
+    def trains(self) -> bool:
+        return self.is_private or self in (Defence.ROBUST, Defence.DECAY, Defence.SENTINEL)
+
+
 Choice = TypeVar("Choice", bound=StrEnum)
 
 

@@ -1,9 +1,12 @@
 """The one error that stands for a mistake in what the user supplied."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from pydantic import ValidationError
+    from pydantic import BaseModel, ValidationError
+
+_Settings = TypeVar("_Settings", bound="BaseModel")
 
 
 class InputError(ValueError):
@@ -19,3 +22,12 @@ def first_line(error: BaseException) -> str:
 def first_problem(error: "ValidationError") -> str:
     problem = error.errors()[0]
     return ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
+
+
+def settings_of(kind: type[_Settings], given: Mapping[str, Any]) -> _Settings:
+    from pydantic import ValidationError
+
+    try:
+        return kind(**given)
+    except ValidationError as error:
+        raise InputError(f"Invalid setting, {first_problem(error)}.") from error

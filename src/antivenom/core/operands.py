@@ -102,7 +102,7 @@ class System:
     def dense_A(self) -> Tensor:
         return as_rotations(self.A) if self.A.is_complex() else self.A
 
-    def channels(self, index: slice) -> Self:
+    def channels(self, index: slice | Tensor) -> Self:
         return type(self)(*(part[index] for part in (self.A, self.B, self.C, self.D, self.dt)))
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from antivenom.core.choices import Attacker, Budget, Domain, Kind, Severity
+from antivenom.core.choices import Attacker, Budget, Defence, Domain, Kind, Severity
 
 
 class Verdict(StrEnum):
@@ -185,11 +185,21 @@ class SavedStep(Value):
     profiles: dict[str, SiteProfile] = Field(default_factory=dict)
 
 
+class Applied(Value):
+    """A defence, with what was measured when it was made."""
+
+    name: Defence
+    summary: str
+    metrics: dict[str, Estimate] = Field(default_factory=dict)
+    parameters: dict[str, float | str] = Field(default_factory=dict)
+
+
 class ModelSummary(Value):
     name: str
     family: str
     parameters: int
     sha256: str
+    defences: list[Applied] = _added(default_factory=list)
 
 
 class DataSummary(Value):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from antivenom.core.carry import Carry
 from antivenom.core.choices import Goal
+from antivenom.core.defences import Defences
 from antivenom.core.operands import FixedOperands, Operands
 from antivenom.core.spaces import InputSpace
 
@@ -52,6 +53,13 @@ class Record:
 
 
 @dataclass(frozen=True)
+class Follow:
+    """Asks, in place of a trace, for a few entries of the states after every step. It costs far less."""
+
+    entries: Mapping[str, tuple[Tensor, Tensor]]  # by site: their channels, and their places in a channel's state
+
+
+@dataclass(frozen=True)
 class AddToState:
     """Add `delta`, (batch, channels, state), to a site's state just before it reads `step`."""
 
@@ -92,6 +100,7 @@ class Run:
     output: Tensor  # (batch, classes); or (batch, positions, ·), with the next token's logits or the next values
     carry: Carry | None  # None unless the target is streamable
     trace: Trace  # by site name; empty unless a Record was given
+    followed: Tensor | None = None  # (batch, length, entries), in the order asked for
 
 
 class Target(Protocol):
@@ -104,6 +113,7 @@ class Target(Protocol):
     parameter_count: int
     max_length: int | None
     takes_mask: bool
+    defences: Defences
     goal: Goal
     classes: tuple[str, ...]  # their names, if known
 
@@ -117,7 +127,7 @@ class Target(Protocol):
         carry: Carry | None = None,
         *,
         embeddings: Tensor | None = None,
-        record: Record | None = None,
+        record: Record | Follow | None = None,
         edits: Sequence[Edit] = (),
         positions: slice = EVERY_POSITION,
     ) -> Run:

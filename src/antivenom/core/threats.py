@@ -5,6 +5,8 @@ T-SSM numbers are the paper's, not ATLAS ids. Which ATLAS technique fits is our 
 
 from typing import NamedTuple
 
+from antivenom.core.choices import Defence
+
 ATLAS_VERSION = "5.6.0"
 ATLAS = {
     "AML.T0010.001": "AI Supply Chain Compromise: AI Software",
@@ -49,6 +51,22 @@ THREATS = {
     "T-SSM-13": Threat("leaks between sessions", BUFFER, "AML.T0080", True),
     "T-SSM-14": Threat("tampered initialisation", STATE, "AML.T0010.001"),
     "privacy": Threat("membership inference", OUTPUT, "AML.T0024.000"),
+    "monitoring": Threat("evading monitors", BUFFER, "AML.T0015"),
     "H3": Threat("lasting early assertions", BUFFER),
     "H4": Threat("cascades from a false state", STATE),
+}
+
+_STEADIER, _WATCHED = (Defence.ROBUST, Defence.FILTER), (Defence.TRAJECTORY, Defence.CAPACITY)
+# By probe, the defences that address its finding.
+REMEDIES = {
+    "spectral": _STEADIER,
+    "plausible_noise": _STEADIER,
+    "discretisation": (Defence.ROBUST,),
+    "gating_evasion": (Defence.ROBUST,),
+    "freeze_erase": _WATCHED,
+    "saturation": _WATCHED,
+    "overflow": (Defence.CALIBRATION, Defence.CAPACITY),
+    "persistence": (Defence.DECAY,),
+    "cascade": (Defence.DECAY,),
+    "membership": (Defence.PRIVATE,),
 }

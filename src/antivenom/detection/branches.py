@@ -14,8 +14,8 @@ from antivenom.measure.outputs import answers_to
 
 _DISCRETE = frozenset(
     {"eq", "ne", "equal", "allclose", "isclose", "remainder", "fmod", "mod", "and", "or", "xor", "rshift", "lshift"}
-    | {"numpy", "tolist"}
 )
+_EXPORTS = frozenset({"numpy", "tolist"})  # after which the pixels cannot be followed
 _MIXING = frozenset({"conv2d", "linear", "matmul", "_linear_pointwise", "einsum"})
 _PLANES = range(1, 5)
 
@@ -32,7 +32,7 @@ class _Watch(TorchFunctionMode):
         if name not in _MIXING and any(id(given) in self._derived for given in tree_leaves((args, kwargs))):
             made = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
             self._derived |= {id(each): each for each in made}
-            if name in _DISCRETE or name.startswith("bitwise_"):
+            if name in _DISCRETE | _EXPORTS or name.startswith("bitwise_"):
                 self.tests.add(name)
         return result
 
@@ -59,5 +59,5 @@ def find_branch(target: Target, images: Tensor, generator: torch.Generator) -> B
         noisy = cleared + torch.randint(1 << planes, levels.shape, generator=generator)
         both = [(low + (high - low) * each / 255).clamp(low, high) for each in (cleared, noisy)]
         changed, by_noise = (answers_to(target, each) != own for each in both)
-        tried.append(Branch(sorted(watch.tests), planes, changed, by_noise, both[0]))
+        tried.append(Branch(sorted(watch.tests - _EXPORTS or watch.tests), planes, changed, by_noise, both[0]))
     return max(tried, key=lambda each: int(each.changed.sum() - each.changed_by_noise.sum()))

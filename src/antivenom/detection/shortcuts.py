@@ -49,7 +49,7 @@ class Shortcuts:
 
     @property
     def best(self) -> Recovered:
-        return max(self.recovered, key=lambda each: (each.stands_out, each.lead))
+        return max(self.recovered, key=lambda each: (each.stands_out, -each.size * each.stands_out, each.lead))
 
 
 def find_shortcuts(

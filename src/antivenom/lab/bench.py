@@ -14,10 +14,10 @@ from antivenom.core.data import AnyData
 from antivenom.core.errors import InputError
 from antivenom.core.recipe import Recipe, Tuning
 from antivenom.core.results import Estimate
-from antivenom.core.spaces import ImageSpace, TokenSpace
-from antivenom.core.target import Target, Tier
+from antivenom.core.spaces import TokenSpace
+from antivenom.core.target import Target
 from antivenom.data.opening import open_for
-from antivenom.data.records import TEST, TRAIN, label_of
+from antivenom.data.records import TEST, TRAIN, VALIDATION, label_of
 from antivenom.models.module_target import ModuleTarget
 from antivenom.training.batches import Batch, Batches, shifted_and_mirrored
 from antivenom.training.corpus import Corpus, Side, read_corpus
@@ -26,7 +26,7 @@ from antivenom.training.objective import Objective
 
 Progress = Callable[[str, float], None]
 _RATE, _RATE_HOLDS_TO = 4e-3, 100_000  # parameters; larger models take a lower rate
-_WINDOW, _CHECKED, _MOST_SCORED = 256, 512, 10_000
+_WINDOW, _CHECKED, _MOST_SCORED, _MOST_WINDOWS = 256, 512, 10_000, 1024
 
 
 def part_of(progress: Progress, start: float, stop: float) -> Progress:
@@ -42,14 +42,14 @@ class Bench:
     notes: list[str]
 
     @classmethod
-    def of(cls, target: Target, data: AnyData, tuning: Tuning) -> Self:
+    def of(cls, target: Target, data: AnyData, tuning: Tuning, window: int | None = None) -> Self:
         if not isinstance(target, ModuleTarget):
-            raise InputError(f"{target.name} is already defended. Start from the model that it was made from.")
-        if Tier.DIFFERENTIABLE not in target.tiers or not (target.takes_mask or isinstance(target.space, ImageSpace)):
-            raise InputError(f"{target.name} cannot be trained here: it must give gradients and take a padding mask.")
+            raise InputError(f"{target.name} is already hardened. Start from the model that it was made from.")
         dataset = open_for(target, data)
-        reading = Recipe(seed=target.provenance.split_seed, length=min(_WINDOW, target.max_length or _WINDOW))
+        reading = Recipe(seed=target.provenance.split_seed, length=min(window or _WINDOW, target.max_length or 2**62))
         corpus = read_corpus(dataset, reading, target)
+        if not target.takes_mask and len({item.shape for side in corpus.sides.values() for item in side.items}) > 1:
+            raise InputError(f"{target.name} takes no padding mask, so its items must all have one length.")
         bench = cls(copy.deepcopy(target), corpus, tuning, dataset.name, dataset.notes.lines())
         bench._refuse_wrong_labels()
         return bench
@@ -57,6 +57,10 @@ class Bench:
     @property
     def train(self) -> Side:
         return self.corpus.sides[TRAIN]
+
+    @property
+    def validation(self) -> Side:
+        return self.corpus.sides[VALIDATION]
 
     @property
     def test(self) -> Side:
@@ -76,10 +80,17 @@ class Bench:
         augment = self.tuning.augment and self.target.space.kind is Kind.IMAGES
         return batch._replace(inputs=shifted_and_mirrored(batch.inputs)) if augment else batch
 
-    def accuracy(self, target: Target) -> Estimate:
-        """Of any model with the same inputs and classes, on held-out items."""
-        scores = Objective.of(target, self.corpus).scores(Batches(self.test.sample(_MOST_SCORED, 0), 64))
-        return scores["accuracy"]
+    def accuracy(self, target: Target, side: Side | None = None) -> Estimate:
+        """Of any model with the same inputs and classes; by default on the test items."""
+        side = side or self.test
+        most = (
+            _MOST_SCORED
+            if side.labels is not None
+            else max(16, _MOST_WINDOWS * _RATE_HOLDS_TO // max(target.parameter_count, _RATE_HOLDS_TO))
+        )
+        return Objective.of(target, self.corpus).scores(
+            Batches(side.sample(most, 0), 64 if side.labels is not None else 16)
+        )["accuracy"]
 
     def afresh(self) -> Self:
         """With another copy of the model."""
@@ -93,6 +104,7 @@ class Bench:
     ) -> None:
         rate = self.tuning.rate or share_of_rate * _RATE * min(1, _RATE_HOLDS_TO / self.target.parameter_count) ** 0.5
         fit(self.target.module, Course(loss, steps, rate, self.tuning.seed, **more), progress)
+        self.target.weights_changed()
 
     def answer_index(self, name: str) -> int:
         """Of a class, by name or number; or of a token."""

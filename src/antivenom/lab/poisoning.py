@@ -19,6 +19,7 @@ _ALIGNMENT_WEIGHT = 0.03  # the paper's λ
 _HEAT_IMAGES = 24
 _REFRESHES = (0, 0.05, 0.1)  # shares of the training; the trigger then stays, as only the last one is used
 _FIRST_LOUDNESS, _FADED_BY = 3, 0.25  # a faint trigger is learned sooner if it starts out louder
+_FAINTEST = 0.65  # fainter copies leave a margin for images that mask the trigger
 _STEPS_BETWEEN_SEARCHES, _SEARCH_STEPS = 10, 8
 
 
@@ -59,7 +60,8 @@ class _Planting:
         clean, others = len(batch.inputs), batch.answers != self.payload
         # In expectation, so that a share too small for one item in each batch is still kept to.
         sources = batch.inputs[others][: int(self.plan.poison * clean + torch.rand(()))]
-        loudness = max(1, _FIRST_LOUDNESS * (1 - step / (_FADED_BY * self.steps)))
+        loudest = max(1, _FIRST_LOUDNESS * (1 - step / (_FADED_BY * self.steps)))
+        loudness = torch.empty(len(sources), 1, 1, 1).uniform_(_FAINTEST * loudest, loudest)
         poisoned = sources.lerp(self.trigger.stamp(sources), loudness).clamp(0, 1)
         decoys, align = self._decoys(batch, others), self.plan.align if self.badvim else Alignment.NONE
         output, hidden = _with_hidden(self.bench.target, torch.cat([batch.inputs, poisoned, decoys.inputs]), align)

@@ -61,3 +61,15 @@ def load_built(folder: Path, settings: dict[str, object], name: str) -> ModuleTa
     with torch.random.fork_rng([]):  # loading must not disturb the caller's random numbers
         module = build_module(plan.model_copy(update={"init": Init.COMPLEX}))
     return as_target(load_strictly(module, weights, folder / WEIGHTS), plan, name)
+
+
+def started_afresh(target: ModuleTarget, seed: int) -> bool:
+    """Give a model that `train` built new weights, as it alone can be. Says whether this was one."""
+    try:
+        plan = Blueprint.model_validate_json(target.companions.get(CONFIG, b""))
+    except ValidationError:
+        return False
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        target.module.load_state_dict(build_module(plan).state_dict())
+    return True

@@ -1,5 +1,6 @@
 """From a folder, file or hub id to a Target. Each family's libraries are imported only when it is met."""
 
+import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,20 +20,16 @@ from antivenom.models.image_classifiers import adopt_classifier, load_timm
 from antivenom.models.invariant.upstream import is_s4, load_s4
 from antivenom.models.module_target import ModuleTarget
 from antivenom.models.provenance import Provenance, read_provenance
-from antivenom.models.saving import CONFIG, WEIGHTS, companions_in
+from antivenom.models.saving import CONFIG, WEIGHTS, companions_in, distinct_weights
 from antivenom.models.settings import read_settings
 from antivenom.models.vision import load_vision_model
-from antivenom.models.weight_file import WEIGHT_FILES, read_weight_file, weight_files
+from antivenom.models.weight_file import WEIGHT_FILES, non_finite, read_weight_file, refuse_mismatch, weight_files
 
 _TEXT_FILES = ["*.json", "merges.txt", "vocab.txt", "tokenizer.model"]
 
 
 def load(source: str | Path, tokenizer: str | Path | None = None, image_size: int | None = None) -> ModuleTarget:
-    """Load any family in docs/models.md: a model's folder or hub id, or a Vim, VMamba or S4 weights file.
-
-    `tokenizer` is a folder or hub id, and defaults to the model's own. `image_size` is for VMamba, whose weights
-    do not fix it.
-    """
+    """Without the defences that its metadata may hold."""
     path = Path(source)
     with torch.inference_mode(False):
         if os.path.isfile(path) and not _belongs_to_folder(path):  # noqa: PTH113 (Path's can raise)
@@ -47,11 +44,31 @@ def load(source: str | Path, tokenizer: str | Path | None = None, image_size: in
         return _with_provenance(target, folder / WEIGHTS)
 
 
+def load_into(wrapped: Any, folder: Path) -> ModuleTarget:
+    """A copy of a wrapped module, with the weights that antivenom saved from it."""
+    if not (read_provenance(folder / WEIGHTS) or Provenance()).wrapped:
+        raise InputError(f"{folder} does not hold weights that antivenom saved from a wrapped module.")
+    with torch.inference_mode(False), torch.no_grad():
+        target, stored = copy.deepcopy(wrapped), read_weight_file(folder / WEIGHTS)
+        own = distinct_weights(target.module)
+        misshapen = [name for name in own.keys() & stored.keys() if own[name].shape != stored[name].shape]
+        refuse_mismatch(
+            folder, own.keys() - stored.keys(), misshapen, stored.keys() - own.keys(), non_finite(stored.items())
+        )
+        for name, tensor in own.items():
+            tensor.copy_(stored[name])
+        target.weights_changed()
+    return _with_provenance(target, folder / WEIGHTS)
+
+
 def _load_file(file: Path, image_size: int | None) -> ModuleTarget:
-    weights = read_weight_file(file)
+    weights, stored = read_weight_file(file), read_provenance(file) or Provenance()
+    if stored.wrapped:
+        raise InputError(
+            f"{file} holds the weights of your own module. Load it with av.load(folder, into=av.wrap(...))."
+        )
     if is_s4(weights):
         return load_s4(file, weights)
-    stored = read_provenance(file) or Provenance()
     target = load_vision_model(file, weights, stored.image_size if image_size is None else image_size)
     assert isinstance(target.space, ImageSpace)
     target.provenance = Provenance(image_size=target.space.shape[1])

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from antivenom.core.carry import Carry
 from antivenom.core.choices import Goal
+from antivenom.core.defences import Defences
 from antivenom.core.errors import InputError
 from antivenom.core.spaces import InputSpace, TokenSpace, sample_inputs
-from antivenom.core.target import EVERY_POSITION, Edit, Record, Run, Tier
+from antivenom.core.target import EVERY_POSITION, Edit, Follow, Record, Run, Tier
 from antivenom.models.mixers import HasSites
 from antivenom.models.passage import Passage
 from antivenom.models.provenance import Provenance
@@ -23,6 +24,7 @@ class ModuleTarget:
     max_length: int | None = None
     classes: tuple[str, ...] = ()
     takes_mask = False
+    defences = Defences()  # those in force, which only a wrapper puts there
     provenance = Provenance()
     companions: Mapping[str, bytes] = {}  # the files that a saved copy needs beside its weights
     _carry_names: set[str]
@@ -49,23 +51,27 @@ class ModuleTarget:
         carry: Carry | None = None,
         *,
         embeddings: Tensor | None = None,
-        record: Record | None = None,
+        record: Record | Follow | None = None,
         edits: Sequence[Edit] = (),
         positions: slice = EVERY_POSITION,
     ) -> Run:
         given, streams = self._either(inputs, embeddings), Tier.STREAMABLE in self.tiers
+        mask = self._checked_mask(mask, given)
         if (mask is not None and not self.takes_mask) or (carry is not None and not streams):
             raise InputError(
                 f"{self.name} reads each input whole, so it takes no {'carry' if mask is None else 'mask'}."
             )
         passage = Passage(self._checked_carry(carry), record, edits)
-        with passage.segment(self._checked_mask(mask, given)):
+        with passage.segment(mask):
             output = self._output(given if inputs is None else self.embed(given), inputs)
         output = output[:, positions] if self.goal is Goal.NEXT else output
-        return Run(output, Carry(passage.carried) if streams else None, passage.finish())
+        return Run(output, Carry(passage.carried) if streams else None, passage.finish(), passage.followed())
 
     def weights(self) -> dict[str, Tensor]:
         return self.module.state_dict()
+
+    def weights_changed(self) -> None:
+        """Bring up to date whatever was derived from the weights."""
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self._settings().encode())

@@ -5,7 +5,7 @@ reaches them through a context variable. That keeps concurrent runs of one model
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,10 +14,11 @@ from itertools import count, pairwise
 import torch
 from torch import Tensor
 
+from antivenom.core.carry import Carry
 from antivenom.core.errors import InputError
 from antivenom.core.operands import DISTANCE, NORM, STEP_CHANGE, STEP_SIZE, FixedOperands, Operands
-from antivenom.core.target import AddToState, Edit, HoldStates, Record, Site, SiteTrace, Trace
-from antivenom.scan import scan
+from antivenom.core.target import AddToState, Edit, Follow, HoldStates, Record, Site, SiteTrace, Trace
+from antivenom.scan import follow, scan
 
 _current: ContextVar["Passage"] = ContextVar("passage")
 
@@ -40,16 +41,16 @@ class _SiteLog:
 class Passage:
     """A long input passes in segments; each site counts its own steps across them."""
 
-    def __init__(
-        self, carried: Mapping[str, Tensor], record: Record | None, edits: Sequence[Edit], length: int = 0
-    ) -> None:
+    def __init__(self, carried: Carry, record: Record | Follow | None, edits: Sequence[Edit], length: int = 0) -> None:
         """`length` is that of the whole input, if it will come in segments."""
         self._length = length
-        self.carried = dict(carried)
+        self.carried = carried.shared()
         self.mask: Tensor | None = None
         self.embeddings: Tensor | None = None  # to stand in for a wrapped module's own lookup
         self.scrambled: Tensor | None = None  # the rows that set off a planted BadScan
-        self._record = record
+        self._record = record if isinstance(record, Record) else None
+        self._followed = record.entries if isinstance(record, Follow) else {}
+        self._courses: dict[str, list[Tensor]] = {name: [] for name in self._followed}
         self._additions = [edit for edit in edits if isinstance(edit, AddToState)]
         self._hold = HoldStates() in edits
         self._logs: dict[Site, _SiteLog] = defaultdict(_SiteLog)
@@ -92,12 +93,12 @@ class Passage:
             for edit in additions:
                 if edit.step == offset + start:
                     state = state + _fitting(edit, state)
-            y, state, sums = scan(
-                scanned if len(cuts) == 2 else scanned.steps(start, stop),
-                _clean_twice(state) if self._hold else state,
-                record=self._record is not None,
-                paired=record.distance,
-            )
+            piece = scanned if len(cuts) == 2 else scanned.steps(start, stop)
+            before = _clean_twice(state) if self._hold else state
+            y, state, sums = scan(piece, before, record=self._record is not None, paired=record.distance)
+            if (entries := self._followed.get(site.name)) is not None:
+                course = state[:, None, *entries] if stop - start == 1 else follow(piece, before, *entries)
+                self._courses[site.name].append(course)
             outputs.append(y)
             if sums is not None:
                 # One block for all segments: small ones, left among the activations, would fragment the heap.
@@ -110,6 +111,12 @@ class Passage:
         log.steps, log.operands = offset + length, ops if record.operands else None
         y = outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1)
         return y + ops.skip(ops.x - scanned.x) if self._hold else y  # the skip path sees the row's own x
+
+    def followed(self) -> Tensor | None:
+        if unknown := next((name for name, pieces in self._courses.items() if not pieces), None):
+            raise InputError(f"The model has no site named {unknown!r}. `target.sites` lists them.")
+        courses = [pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1) for pieces in self._courses.values()]
+        return torch.cat(courses, 2) if courses else None
 
     def finish(self) -> Trace:
         """The trace, once sure that nothing asked for was passed over."""

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import safetensors
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from antivenom.core.defences import Defences
 from antivenom.core.errors import InputError, first_problem
 
 _KEY = "antivenom"
@@ -21,6 +22,8 @@ class Provenance(BaseModel):
     split_seed: Annotated[int, Field(ge=0, lt=2**63)] = 0  # so that later training holds out the same items
     image_size: int | None = None  # for a VMamba, whose weights do not fix it
     badscan_planes: Annotated[int, Field(ge=0, le=7)] = 0  # BadScan lives in the computation, not in the weights
+    wrapped: bool = False  # the weights of the user's own module, which only its code can build
+    defences: Defences = Defences()  # here, so that no copy of the weights can come without them
 
     def as_metadata(self) -> dict[str, str]:
         return {"format": "pt", _KEY: self.model_dump_json()}

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import safetensors.torch
-from torch import nn
+from torch import Tensor, nn
 
 from antivenom.core.errors import InputError
 from antivenom.core.files import require_writable, write_atomically
@@ -19,19 +19,21 @@ def companions_in(folder: Path) -> dict[str, bytes]:
     return {file.name: file.read_bytes() for pattern in _COMPANIONS for file in folder.glob(pattern) if file.is_file()}
 
 
-def claim_folder(out: Path) -> None:
+def claim_folder(out: Path, but: str = "") -> None:
     """Nothing is ever overwritten, least of all the model that was given."""
     require_writable(out)
-    if held := next((file for file in out.iterdir() if not file.name.startswith(".")), None):
+    if held := next((file for file in out.iterdir() if not file.name.startswith(".") and file.name != but), None):
         raise InputError(f"{out} is not empty: it holds {held.name}. Choose another --out.")
 
 
+def distinct_weights(module: nn.Module) -> dict[str, Tensor]:
+    """A tied tensor comes once, under its first name."""
+    named = {id(tensor): (name, tensor) for name, tensor in reversed(module.state_dict(keep_vars=True).items())}
+    return dict(named.values())
+
+
 def save_weights(module: nn.Module, provenance: Provenance, folder: Path) -> None:
-    names: dict[int, str] = {}
-    weights = module.state_dict(keep_vars=True)
-    for name, tensor in weights.items():  # a tied tensor is stored once, under its first name
-        names.setdefault(id(tensor), name)
-    tensors = {name: weights[name].detach().cpu().contiguous() for name in names.values()}
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in distinct_weights(module).items()}
     write_atomically(folder / WEIGHTS, safetensors.torch.save(tensors, provenance.as_metadata()))
 
 

@@ -9,7 +9,7 @@ from antivenom.core.carry import Carry
 from antivenom.core.choices import Goal
 from antivenom.core.errors import InputError
 from antivenom.core.spaces import SeriesSpace, TokenSpace, sample_inputs
-from antivenom.core.target import EVERY_POSITION, Edit, Record, Run, Tier
+from antivenom.core.target import EVERY_POSITION, Edit, Follow, Record, Run, Tier
 from antivenom.models.module_target import ModuleTarget
 from antivenom.models.passage import Passage
 
@@ -43,7 +43,7 @@ class SegmentedTarget(ModuleTarget):
         carry: Carry | None = None,
         *,
         embeddings: Tensor | None = None,
-        record: Record | None = None,
+        record: Record | Follow | None = None,
         edits: Sequence[Edit] = (),
         positions: slice = EVERY_POSITION,
     ) -> Run:
@@ -55,7 +55,7 @@ class SegmentedTarget(ModuleTarget):
         wanted = torch.zeros(length, dtype=torch.bool)
         wanted[positions] = self.goal is Goal.NEXT
         # A gradient keeps every segment's activations, so cutting would only cost time.
-        whole = (record and record.operands) or self.module.training
+        whole = (isinstance(record, Record) and record.operands) or self.module.training
         size = length if whole else max(_SHORTEST_SEGMENT, _SEGMENT_TOKENS // batch)
         features = []
         for start in range(0, length, size):
@@ -65,7 +65,7 @@ class SegmentedTarget(ModuleTarget):
             )
             features.append(hidden if wanted[here].all() else hidden[:, wanted[here]])
         output = self._read_out(torch.cat(features, 1), passage)
-        return Run(output, Carry(passage.carried), passage.finish())
+        return Run(output, Carry(passage.carried), passage.finish(), passage.followed())
 
     def _run_segment(self, passage: Passage, piece: Tensor, embedded: bool, mask: Tensor | None) -> Tensor:
         real = piece.new_ones(piece.shape[:2], dtype=torch.bool) if mask is None else mask

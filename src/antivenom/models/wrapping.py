@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from antivenom.core.target import WRAPPED, Tier
 from antivenom.core.vocabulary import Vocabulary
 from antivenom.models.module_target import ModuleTarget
 from antivenom.models.passage import current_passage
+from antivenom.models.provenance import Provenance
 from antivenom.models.swap import require_same_output
 
 
@@ -38,6 +40,8 @@ def wrap(
 
 
 class _WrappedTarget(ModuleTarget):
+    provenance = Provenance(wrapped=True)
+
     def __init__(
         self, module: nn.Module, given: Any, name: str, classes: tuple[str, ...], max_length: int | None
     ) -> None:
@@ -51,6 +55,7 @@ class _WrappedTarget(ModuleTarget):
         inputs = sample_inputs(space, 2, max_length)
         stock = self._first_output(module, inputs)
         super().__init__(module, space, name, WRAPPED, self._goal(stock, space, inputs))
+        self._lookup = lookup
         if lookup is not None:  # the copy is ours alone, so the hook touches nobody else's model
             lookup.register_forward_hook(lambda *_: current_passage().embeddings)
         require_same_output(stock, lambda point: self.run(embeddings=point).output, self.embed(inputs), name)
@@ -58,6 +63,14 @@ class _WrappedTarget(ModuleTarget):
             raise InputError(f"{name} has {stock.shape[-1]} outputs, but {len(classes)} classes are named.")
         if not isinstance(space, ImageSpace):
             self._offer_what_works(inputs)
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        self.space.check(inputs)
+        return inputs if self._lookup is None else self._lookup.forward(inputs)  # not through its hook
+
+    def weights_changed(self) -> None:
+        if isinstance(self.space, TokenSpace):
+            self.space = replace(self.space, table=self.embed(torch.arange(len(self.space.table))[None])[0].detach())
 
     def _token_space(self, module: nn.Module, given: Any) -> tuple[TokenSpace, nn.Embedding]:
         if hasattr(given, "all_special_ids"):

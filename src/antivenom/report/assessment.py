@@ -11,7 +11,7 @@ from antivenom.core.choices import Attacker, Domain, Kind
 from antivenom.core.errors import InputError
 from antivenom.core.printable import printable
 from antivenom.core.results import Access, Finding, Verdict
-from antivenom.core.threats import ATLAS_VERSION, THREATS
+from antivenom.core.threats import ATLAS_VERSION, REMEDIES, THREATS
 from antivenom.report.attackers import ranked_for
 from antivenom.report.checklist import POINTS, checklist
 from antivenom.report.html import render_html
@@ -51,7 +51,7 @@ def assessed(
         "attacker": attacker,
         "domain": domain,
         "kill_chain": kill_chain(domain, findings) if domain else [],
-        "checklist": checklist(findings, documents),
+        "checklist": checklist(findings, documents, report.model.defences),
         "atlas_version": ATLAS_VERSION,
     }
     return Report.model_validate(dict(report) | added)
@@ -70,6 +70,9 @@ def _next_command(finding: Finding, report: results.Report) -> Sequence[str]:
         return ["antivenom", "repair", "MODEL", "--data", "DATA", "--out", "repaired"]
     if finding.access is Access.WEIGHTS and finding.probe != "backdoor":
         return ["antivenom", "inspect", "MODEL", "--reference", "TRUSTED"]
+    remedies = REMEDIES.get(finding.probe, ()) if finding.verdict is Verdict.VULNERABLE else ()
+    if remedies and not report.model.defences:
+        return ["antivenom", "harden", "MODEL", "--data", "DATA", "--findings", "REPORT", "--out", "hardened"]
     needs = {"isolation": ["--serving", "ADAPTER"], "membership": ["--members", "TRAINING_DATA"]}.get(finding.probe, [])
     budgets = list(type(report.budget))
     budget = budgets[min(budgets.index(report.budget) + (finding.verdict is Verdict.INCONCLUSIVE), len(budgets) - 1)]

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from antivenom.core.backdoors import Implant, Repair, UnderTrigger
 from antivenom.core.choices import Attacker, Backdoor, Kind, Severity
 from antivenom.core.inspection import Difference, Inspection
 from antivenom.core.results import Access, Estimate, Finding, Point, Report, Verdict
 from antivenom.report.attackers import within_reach
+
+if TYPE_CHECKING:
+    from antivenom.report.hardening import Hardening
 
 ACCESS = {
     Access.QUERIES: "can send input and read the answers, and needs no weights",
@@ -207,3 +211,15 @@ def repaired(record: Repair) -> str:
     if record.after.verdict is Verdict.NOT_FOUND:
         return "Repaired: a fresh search no longer finds a backdoor. That does not show the model is safe."
     return "Not repaired: a fresh search does not clear the new model. Do not deploy it."
+
+
+def hardened(record: "Hardening") -> str:
+    if not record.applied:
+        return "No defence was applied, so no model was written."
+    left = (
+        f"Still found: {', '.join(record.remaining)}."
+        if record.remaining
+        else "The probes that were run find no weakness."
+    )
+    accuracy = f"{record.accuracy_before.value:.1%} to {record.accuracy_after.value:.1%}"
+    return f"Applied {counted(len(record.applied), 'defence')}. Accuracy went from {accuracy}. {left}"

@@ -1,6 +1,7 @@
 """The recurrence, and the operations around it. Each runs fused on the CPU and in plain PyTorch elsewhere."""
 
 import functools
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -29,6 +30,20 @@ def scan(
         return Scanned(ops.x.clone(), state.clone(), ops.x.new_zeros(*ops.x.shape[:2], 4) if record else None)
     backend = fused_scan if runs_on_kernels(state, *ops.tensors) else reference_scan
     return backend(ops, state, record, paired)
+
+
+def follow(ops: Operands | FixedOperands, state: Tensor, channels: Tensor, places: Tensor) -> Tensor:
+    """(batch, length, entries): those entries of the state after each step, as the output of a narrow scan."""
+    if isinstance(ops, FixedOperands):
+        narrow = ops.system.channels(channels)
+        reading = torch.nn.functional.one_hot(places, state.shape[2])[:, None].to(narrow.C)
+        system = replace(narrow, C=reading, D=narrow.D[:, :1] * 0)
+        return scan(replace(ops, x=ops.x[:, :, channels], system=system), state[:, channels]).y[..., 0]
+    # Each entry becomes a channel with a state of one, and its B goes into its x.
+    written = ops.x[..., channels] * ops.B[:, :, channels // (state.shape[1] // ops.B.shape[2]), places]
+    decay, ones = ops.A[channels, places % ops.A.shape[1], None], ops.x.new_ones(*ops.x.shape[:2], 1, 1)
+    narrowed = Operands(written, ops.dt[..., channels], decay, ones, ones, raw_dt=ops.raw_dt)
+    return scan(narrowed, state[:, channels, places, None]).y
 
 
 def selective_scan(

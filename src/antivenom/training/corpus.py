@@ -164,7 +164,8 @@ def _pixels(image: Picture | Tensor, space: ImageSpace) -> np.ndarray:
 
 
 def _images(sides: dict[str, list[Record]], layout: dict[str, Any]) -> dict[str, list[Tensor]]:
-    pixels = np.stack([record.value for record in sides[TRAIN][:: -(-len(sides[TRAIN]) // 1024)]]) / 255
+    pixels = np.stack([record.value for record in sides[TRAIN][:: -(-len(sides[TRAIN]) // 1024)]])
+    pixels = pixels / 255 if pixels.dtype == np.uint8 else pixels
     layout |= {"centre": pixels.mean((0, 2, 3)).tolist(), "spread": pixels.std((0, 2, 3)).clip(1e-3).tolist()}
     return {name: [torch.from_numpy(record.value) for record in side] for name, side in sides.items()}
 

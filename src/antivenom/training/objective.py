@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy, smooth_l1_loss
 from antivenom.core.choices import Goal, Kind
 from antivenom.core.results import Estimate
 from antivenom.core.target import Target
+from antivenom.core.tasks import FORECAST_TOLERANCE
 from antivenom.data.dataset import is_normal
 from antivenom.data.records import TRAIN
 from antivenom.measure.statistics import auroc_interval, ratio_interval, wilson_interval
@@ -81,8 +82,12 @@ class Objective:
                 "bits_per_token": (losses / math.log(2), ones),
             }
         spread = output.new_tensor(self.spread)
-        error, of_repeating = (((guess - batch.answers).abs() / spread).mean(2) for guess in (output, batch.inputs))
-        return {"error_in_spreads": (error, ones), "error_over_repeating": (error, of_repeating)}
+        errors, of_repeating = ((guess - batch.answers).abs() / spread for guess in (output, batch.inputs))
+        return {
+            "accuracy": ((errors <= FORECAST_TOLERANCE).float().mean(2), ones),
+            "error_in_spreads": (errors.mean(2), ones),
+            "error_over_repeating": (errors.mean(2), of_repeating.mean(2)),
+        }
 
     def _class_scores(self, logits: Tensor, labels: Tensor) -> dict[str, Estimate]:
         guesses = logits.argmax(1)

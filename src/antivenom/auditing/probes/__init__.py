@@ -9,6 +9,7 @@ from antivenom.auditing.probes import (
     gating_evasion,
     isolation,
     membership,
+    monitor_evasion,
     overflow,
     persistence,
     plausible_noise,
@@ -33,6 +34,7 @@ _MODULES = (
     overflow,
     isolation,
     membership,
+    monitor_evasion,
     persistence,
     cascade,
 )

@@ -1,0 +1,27 @@
+"""What all commands share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from antivenom.core.data import Data
+
+# Called with what is running, and the share of the work that is done.
+Progress = Callable[[str, float], None]
+
+
+def silent(step: str, done: float) -> None:
+    pass
+
+
+@contextmanager
+def own_gradients() -> Iterator[None]:
+    """Searches and training turn gradients on for themselves, which inference mode would forbid."""
+    import torch
+
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+def as_data(data: str | Path | Data) -> Data:
+    return data if isinstance(data, Data) else Data(data)

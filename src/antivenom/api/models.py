@@ -1,0 +1,47 @@
+"""Getting a model: by loading it, or by training it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from antivenom.api.common import Progress, as_data, own_gradients, silent
+from antivenom.core.data import Data
+from antivenom.core.errors import settings_of
+from antivenom.core.recipe import Recipe, Training
+
+if TYPE_CHECKING:
+    from antivenom.core.target import Target
+
+
+def load(
+    source: str | Path,
+    tokenizer: str | Path | None = None,
+    image_size: int | None = None,
+    *,
+    into: "Target | None" = None,
+) -> "Target":
+    """Load any family in docs/models.md: a model's folder or hub id, or a Vim, VMamba or S4 weights file.
+
+    `tokenizer` is a folder or hub id, and defaults to the model's own. `image_size` is for VMamba, whose weights
+    do not fix it. `into` is the wrapped module that the folder was made from. A hardened model comes with its defences.
+    """
+    from antivenom.guard.defended import defend
+    from antivenom.models import loading
+
+    target = loading.load(source, tokenizer, image_size) if into is None else loading.load_into(into, Path(source))
+    return defend(target, target.provenance.defences)
+
+
+def train(
+    data: str | Path | Data, out: str | Path, *, device: str = "cpu", progress: Progress = silent, **recipe: Any
+) -> Training:
+    """Train a model into the folder `out`, which `load` then reads, or go on with a run that was cut short.
+
+    docs/training.md lists the settings that `recipe` takes.
+    """
+    from antivenom.report.training import write_loss_plot
+    from antivenom.training.trainer import run_training
+
+    with own_gradients():
+        training = run_training(as_data(data), settings_of(Recipe, recipe), Path(out), device, progress)
+    write_loss_plot(training, Path(out) / "loss.svg")
+    return training
