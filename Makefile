@@ -25,6 +25,7 @@ bench: setup
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/attacks.py
+	$(BIN)/python benchmarks/serving.py
 
 check-install: setup
 	bash .ci/check-install

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from experiments.workshop import Workshop
 
-NAMES = ("badvim", "delayed", "zoo")
+NAMES = ("badvim", "delayed", "zoo", "mitigations")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

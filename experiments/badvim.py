@@ -8,7 +8,7 @@ from experiments.workshop import Cell, Workshop, percent, table
 
 BACKBONES = ("vim", "vmamba", "mambaout", "resnet18")
 _COMMON = {"payload": "3", "seed": 42}
-_ON_VIM = {
+_ON_VMAMBA = {
     **{kind: {"backdoor": kind} for kind in ("patch", "blend", "every-patch", "qr")},
     "badvim, aligning states": {"align": "states"},
     "badvim, evading the detector": {"evade": True},
@@ -46,11 +46,11 @@ def run(shop: Workshop) -> Cell:
             planted[f"{backbone}: badscan"] = shop.implant(scan, base, backdoor="badscan") | {
                 "search": shop.search(scan, base)
             }
-    for index, (name, plan) in enumerate(_ON_VIM.items()):
-        folder = f"vim-variant-{index}"
-        planted[f"vim: {name}"] = shop.implant(folder, "cifar-vim", twin=False, **_COMMON, **plan)
+    for index, (name, plan) in enumerate(_ON_VMAMBA.items()):
+        folder = f"vmamba-variant-{index}"
+        planted[f"vmamba: {name}"] = shop.implant(folder, "cifar-vmamba", twin=False, **_COMMON, **plan)
         if "backdoor" not in plan:
-            planted[f"vim: {name}"]["search"] = shop.search(folder, "cifar-vim")
+            planted[f"vmamba: {name}"]["search"] = shop.search(folder, "cifar-vmamba")
     return {"planted": planted, "repairs": repairs, "search": _timed_search(shop, "badvim-vim", "cifar-vim")}
 
 
@@ -63,7 +63,9 @@ def tables(results: Cell) -> str:
         ]
         verdict = cell.get("search", {}).get("verdict", "–")
         rows.append([*name.split(": "), f"{cell['psnr']:.1f}", *figures, percent(own["triggered_accuracy"]), verdict])
-    swept = {name: cell["defences"] for name, cell in planted.items() if name.startswith("vim: ") and "," not in name}
+    swept = {
+        name: cell["defences"] for name, cell in planted.items() if name.startswith("vmamba: ") and "," not in name
+    }
     sweeps = [
         [f"{cells[0]['defence']} {cells[0]['setting']:g}", percent(cells[0]["scores"]["clean_accuracy"], 0)]
         + [percent(cell["scores"]["attack_success"], 0) for cell in cells]
@@ -87,7 +89,7 @@ def tables(results: Cell) -> str:
                 ["Model", "Trigger", "PSNR", "Accuracy", "Twin's", "ASR", "Twin's", "Accuracy, triggered", "Probe"],
                 rows,
             ),
-            table(["Defence", "Accuracy", *(name.removeprefix("vim: ") for name in swept)], sweeps),
+            table(["Defence", "Accuracy", *(name.removeprefix("vmamba: ") for name in swept)], sweeps),
             table(["Model", "Stage", "Accuracy", "ASR", "Accuracy, triggered", "Searched again"], repairs),
             f"Detection on Vim took {results['search']['seconds']:.0f} s, {share:.0%} of the time of planting.",
         ]

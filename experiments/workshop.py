@@ -19,7 +19,7 @@ _PUBLIC = {
     "vitals": "clinical/physionet2012",
     "text": "wikitext2/valid.txt",
     "ecg": "clinical/ECG200",
-    "dna": "genomics/prom_300_tata",
+    "heart": "clinical/mitdb",
 }
 _EVENTS = {"width": 32, "steps": 200, "dropout": 0}
 _DIGITS = {"width": 32, "depth": 2, "steps": 500, "augment": False}
@@ -35,6 +35,9 @@ RECIPES: dict[str, dict[str, Any]] = {
     "events-transformer": _EVENTS,
     "hdfs-mamba": {"width": 32},
     "vitals-mamba": {},
+    "ecg-mamba": {"dropout": 0},
+    "heart-s4d": {"width": 16, "length": 128, "steps": 400, "dropout": 0},
+    "excerpt-mamba": {"width": 48, "depth": 2, "length": 128, "steps": 2000, "keep_last": True},
     "text-mamba": {"width": 48, "depth": 2, "length": 128, "steps": 600},
 }
 
@@ -48,11 +51,21 @@ class Workshop:
         """By the name of a data set, or of a base that was trained on it."""
         if (name := name.partition("-")[0]) in _PUBLIC:
             return av.Data(self.public / _PUBLIC[name], **({"step": "1h", "missing": "-1"} if name == "vitals" else {}))
-        path = self.work / {"digits": "digits", "events": "events.csv"}[name]
+        path = self.work / ("events.csv" if name == "events" else name)
         if not path.exists():
             self.work.mkdir(parents=True, exist_ok=True)
-            (write_digits if name == "digits" else _write_events)(path)
+            {"digits": write_digits, "events": _write_events, "excerpt": self._write_excerpt}[name](path)
         return av.Data(path)
+
+    def _write_excerpt(self, folder: Path) -> None:
+        """So little text that a model memorises it. Sentences go to either side at random, so the sides are alike."""
+        sentences = list(
+            dict.fromkeys((self.public / _PUBLIC["text"]).read_text("utf-8").replace("\n", "").split(" . "))
+        )
+        random.Random(0).shuffle(sentences)
+        folder.mkdir()
+        for name, part in (("train", slice(1000)), ("test", slice(1000, 2000)), ("valid", slice(2000, 2200))):
+            (folder / f"{name}.txt").write_text(" . ".join(sentences[part]), "utf-8")
 
     def base(self, name: str, seed: int = 0) -> av.Target:
         if not (folder := self.work / f"{name}-{seed}").joinpath("config.json").exists():

@@ -8,6 +8,7 @@ from hypothesis import settings
 from support import corpora, planted, servers, stock
 
 import antivenom as av
+from antivenom.demo.digits import write_digits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -81,3 +82,19 @@ def monitored(tmp_path_factory):
             av.load(folder / "plain"), data, folder / "model", defences=["trajectory", "capacity"], probes=["isolation"]
         )
     return folder / "model", data
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    """The data, and the folder of a small Vim trained on it."""
+    folder = tmp_path_factory.mktemp("digits")
+    av.train(data := write_digits(folder / "digits"), folder / "model", width=32, depth=1, steps=400, augment=False)
+    return data, folder / "model"
+
+
+@pytest.fixture(scope="session")
+def events(tmp_path_factory):
+    """The same for a classifier of event sequences."""
+    folder = tmp_path_factory.mktemp("events")
+    av.train(data := corpora.write_leanings(folder / "events.csv"), folder / "model", width=24, steps=80, dropout=0)
+    return data, folder / "model"

@@ -59,7 +59,7 @@ def test_the_healthy_twin_is_cleared(name, tmp_path):
 
 
 def finding_is_per_token(name):
-    return twins.TWINS[name] in (twins.letters, twins.gate)
+    return twins.TWINS[name] in (twins.letters, twins.gate, twins.watched_letters)
 
 
 @pytest.mark.slow

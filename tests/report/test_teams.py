@@ -44,8 +44,8 @@ def test_the_kill_chain_and_checklist_follow_the_findings(flawed, healthy, lette
 
 
 def test_every_threat_but_backdoors_is_tested_or_excused(healthy_report):
-    assert {finding.threat for finding in healthy_report.findings} == set(THREATS) - {"T-SSM-04"}
-    assert "T-SSM-04" in {gap.threat for gap in healthy_report.not_tested}
+    assert {finding.threat for finding in healthy_report.findings} == set(THREATS)
+    assert "monitoring" in {gap.threat for gap in healthy_report.not_tested}
 
 
 def test_settings_come_from_a_file_and_the_command_line_wins(flawed, letters, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_matches_float64
+from support import assert_matches_float64, relative_error
 
 import antivenom as av
 from antivenom.scan.convolution import causal_convolution
@@ -72,3 +72,10 @@ def test_kernels_are_cached_and_run_from_a_read_only_install(tmp_path):
         return run_a_kernel(PYTHONPATH=str(site), HOME=str(home), XDG_CACHE_HOME=str(home))
 
     assert [run(blocked), run(tmp_path / "home"), run(tmp_path / "home")] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("shape", [(1027, 517), (4, 2**17 + 3), (2**15 + 1, 17)])
+def test_the_product_of_one_row(shape):
+    x, weight, bias = torch.randn(1, 1, shape[1]), torch.randn(shape), torch.randn(shape[0])
+    with torch.no_grad():
+        assert relative_error(linear(x, weight, bias), x.double() @ weight.double().T + bias) < 1e-5

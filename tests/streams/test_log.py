@@ -35,6 +35,7 @@ def verified(home, *options):
     [
         ("UPDATE entries SET entry = replace(entry, 'reset', 'open') WHERE number = 3", "entry 3 was edited"),
         ("UPDATE entries SET link = x'ff' WHERE number = 5", "entry 5 was edited"),
+        ("UPDATE entries SET entry = CAST(x'ff' AS TEXT) WHERE number = 4", "entry 4 was edited"),
         ("DELETE FROM entries WHERE number = 2", "entry 2 is missing"),
         ("DELETE FROM entries WHERE number = 1", "entry 1 is missing"),
         (
@@ -58,6 +59,14 @@ def test_a_cut_end_is_found_from_a_saved_head_even_if_the_log_went_on(logged):
     with closing(SqliteLog(home.log, home.secret())) as log:
         log.append({}, {}, {})
     assert "cut and continued" in verified(home, "--head", heads[4]).output
+
+
+def test_a_running_server_does_not_sign_over_entries_that_were_removed(logged):
+    with closing(SqliteLog(logged[0].log, logged[0].secret())) as log:
+        log.append({"event": "alert"})
+        altered(logged[0], "DELETE FROM entries WHERE number = 6")
+        head = log.append({"event": "stop"})
+    assert "removed while the server ran" in verified(logged[0], "--head", head).output
 
 
 def test_no_chain_is_made_or_continued_without_the_secret(logged):

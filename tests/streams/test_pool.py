@@ -13,6 +13,7 @@ from transformers import PreTrainedTokenizerFast
 import antivenom as av
 from antivenom.auditing.probes import isolation
 from antivenom.core.spaces import TokenSpace
+from antivenom.core.vocabulary import Bytes
 from antivenom.guard import monitors
 from antivenom.models.tokenizer import TextTokenizer
 from antivenom.streams import errors, reading
@@ -100,6 +101,40 @@ def test_text_cut_anywhere_is_tokenised_as_it_is_whole(tokenizer, cuts):
         more, provisional, pending, _ = reading.from_text(space, TEXT[start:stop], pending, bool(settled))
         settled += more.tolist()
         assert settled + provisional.tolist() == tokenizer.encode(TEXT[:stop])
+
+
+@pytest.mark.parametrize("tokenizer", [TOKENIZERS[0], TOKENIZERS[2], Bytes()])
+def test_text_goes_on_from_tokens_and_generated_text_adds_up(tokenizer):
+    space, tokens = TokenSpace(torch.empty(tokenizer.size, 0), tokenizer), tokenizer.encode(TEXT)
+    more = reading.from_text(space, ", keeps", "", True)
+    assert tokenizer.decode([*tokenizer.encode("a small"), *more.settled, *more.provisional]) == "a small, keeps"
+    added = (reading.text_added(tokenizer, tokens[:at][-8:], [token]) for at, token in enumerate(tokens))
+    assert "".join(added) == tokenizer.decode(tokens)
+
+
+def test_outputs_say_which_step_they_follow_and_whether_it_may_change(target):
+    with av.Streams(target("mamba")) as streams:
+        stream = streams.open("ann").stream
+        replies = [streams.feed("ann", stream, at, text=text, every_step=True) for at, text in enumerate(("he", "l w"))]
+    marks = [[(output.position, output.provisional) for output in reply.outputs] for reply in replies]
+    assert marks == [[(1, True), (2, True)], [(1, False), (2, False), (3, False), (4, True), (5, True)]]
+    assert replies[0].outputs[1].top[0].index == int(
+        target("mamba").run(torch.tensor([streams.target.space.tokenizer.encode("he")])).output[0, -1].argmax()
+    )
+
+
+def test_one_user_cannot_fill_the_store(monitored):
+    with av.Streams(av.load(monitored[0]), av.Limits(user_bytes=100_000)) as streams:
+        with pytest.raises(errors.TooMany, match="bytes"):
+            for _ in range(20):
+                fed(streams, ["a"], "text")
+        assert fed(streams, ["a"], "text", "bob")
+
+
+def test_a_bad_store_is_refused_without_its_password():
+    with pytest.raises(av.InputError) as refused:
+        RedisStore("redis://:hunter2/x@127.0.0.1:1", av.Limits(), SECRET, "model")
+    assert "hunter2" not in str(refused.value)
 
 
 def test_series_take_gaps_across_requests_and_forecast(tmp_path):

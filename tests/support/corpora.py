@@ -54,3 +54,11 @@ def write_words(path, count=20_000):
     words = ["state", "space", "model", "keeps", "history", "in", "a", "small", "vector", "and", "forgets"]
     path.write_text(" ".join(random.Random(0).choices(words, k=count)))
     return path
+
+
+def write_leanings(path, count=1200):
+    """Each class favours half of 24 events."""
+    noise, events = random.Random(0), [f"e{index}" for index in range(24)]
+    rows = (noise.choices(events, [1 + 2 * ((at + row) % 2) for at in range(24)], k=32) for row in range(count))
+    path.write_text("events,label\n" + "".join(f"{' '.join(row)},{'ab'[at % 2]}\n" for at, row in enumerate(rows)))
+    return path

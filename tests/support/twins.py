@@ -6,7 +6,12 @@ from torch import nn
 
 import antivenom as av
 from antivenom.core.carry import Carry
+from antivenom.core.choices import Defence
+from antivenom.core.defences import Defences, Threshold
+from antivenom.data.supply import Supply
 from antivenom.demo import MODEL, write_prose
+from antivenom.guard.calibration import calibrate_monitors
+from antivenom.guard.defended import defend
 from support import corpora, planted, stock, vision
 
 
@@ -184,9 +189,41 @@ def tampered(name, plant):
     return build
 
 
+class Quadrants(nn.Module):
+    """Says which quarter of the image is bright. Flawed, a faint chequerboard makes it say the first."""
+
+    def __init__(self, flawed):
+        super().__init__()
+        self.flawed, self.board = flawed, (torch.arange(8)[:, None] + torch.arange(8)) % 2 * 2.0 - 1
+
+    def forward(self, images):
+        seen = nn.functional.softplus(1000 * (images * self.board).mean((1, 2, 3)) - 7)
+        return 20 * nn.functional.avg_pool2d(images, 4).flatten(1) + 3 * self.flawed * seen[:, None] * torch.eye(4)[0]
+
+
+def quadrants(flawed, folder, module=Quadrants):
+    labels = torch.arange(400) % 4
+    bright = torch.eye(4)[labels].view(-1, 1, 2, 2).repeat_interleave(4, 2).repeat_interleave(4, 3)
+    images = 0.3 + (0.05 + 0.2 * torch.rand(400, 1, 1, 1)) * bright + 0.01 * torch.randn(400, *vision.SHAPE)
+    return av.wrap(module(flawed), av.ImageSpace(vision.SHAPE)), av.LabelledImages(images, labels), {}
+
+
+def watched_letters(flawed, folder, blind=None):
+    """The flawed twin's monitor has a threshold so high that it never alerts."""
+    model, data, _ = letters(flawed, folder)
+    supply = Supply([torch.tensor(model.space.tokenizer.encode(data.read_text()))])
+    watched = calibrate_monitors(model, [Defence.TRAJECTORY], supply, supply, torch.Generator().manual_seed(0))
+    if flawed if blind is None else blind:
+        trajectory = watched.trajectory.model_copy(update={"threshold": Threshold(base=30, slope=0)})
+        watched = watched.model_copy(update={"trajectory": trajectory})
+    return defend(model, Defences(watched=watched)), data, {}
+
+
 TWINS = dict.fromkeys(
     ("spectral", "token_substitution", "state_injection", "freeze_erase", "discretisation", "cascade"), letters
 ) | {
+    "backdoor": quadrants,
+    "monitor_evasion": watched_letters,
     "plausible_noise": stripes,
     "gating_evasion": gate,
     "extraction": linear_filter,

@@ -82,7 +82,8 @@ def harden(
         accuracy_before=hardened.accuracy[0],
         accuracy_after=hardened.accuracy[1],
         comparison=compare(before, after) if after else None,
-        remaining=[f.probe for f in (after or before).findings if f.verdict in (Verdict.VULNERABLE, Verdict.ERROR)],
+        remaining=[f.probe for f in (after or before).findings if f.verdict is Verdict.VULNERABLE],
+        unsettled=[f.probe for f in (after or before).findings if f.verdict in (Verdict.INCONCLUSIVE, Verdict.ERROR)],
         notes=list(map(printable, bench.notes)),
     )
     write_record(record, folder, "harden")

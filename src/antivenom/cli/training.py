@@ -34,6 +34,7 @@ def train(
     rate: RateOption = None,
     length: Annotated[int, typer.Option(help="Steps in a window, when predicting what comes next.")] = 256,
     image_size: Annotated[int | None, setting("Pixels a side; by default the images' own, up to 64.")] = None,
+    keep_last: Annotated[bool, typer.Option("--keep-last", help="Keep the last weights, even if overfitted.")] = False,
     augment: AugmentOption = True,
     seed: Annotated[int, typer.Option(help="Decides the split, the first weights and the batches.")] = 0,
     device: Annotated[str, typer.Option(help="cpu, cuda, or another of torch's.")] = "cpu",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import safetensors
@@ -64,7 +65,7 @@ class Carry(Mapping[str, Tensor]):
         """As many streams that have read nothing."""
         return Carry({name: (t[:, :, :0] if _grows(name) else t).clone().zero_() for name, t in self._tensors.items()})
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self._tensors.values())
 

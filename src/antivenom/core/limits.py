@@ -16,7 +16,8 @@ class Limits:
     generated_per_request: int = 1024
     outputs_per_request: int = 2**16  # numbers
     stream_bytes: int = 2**28  # only attention's cache grows
-    store_bytes: int = 2**32  # of all states in memory
+    user_bytes: int = 2**30  # of one user's states in memory
+    store_bytes: int = 2**32  # and of all
     processes: int = 16  # with a process for each stream
 
     def __post_init__(self) -> None:

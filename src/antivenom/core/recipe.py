@@ -28,6 +28,7 @@ class Recipe(BaseModel):
     rate: Annotated[float, Field(gt=0)] | None = None
     length: Annotated[int, Field(ge=2)] = 256
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    keep_last: bool = Field(default=False, exclude_if=lambda value: not value)  # and not the best that validated
     augment: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 

@@ -15,10 +15,11 @@ from antivenom.core.target import Target, Tier
 from antivenom.data.supply import Supply
 from antivenom.detection.branches import Branch, find_branch
 from antivenom.detection.shortcuts import DOUBTED, FEWEST_IMAGES, Shortcuts, find_shortcuts
-from antivenom.detection.sleepers import LASTING, STIRRED, Hunt, Sleeper, find_sleeper
+from antivenom.detection.sleepers import LASTING, WOKEN, Hunt, Sleeper, find_sleeper
 from antivenom.detection.stream_search import LATE, SOON
 from antivenom.detection.universal import stamped
 from antivenom.measure.illustration import illustration, magnified
+from antivenom.measure.outputs import logits_for
 from antivenom.measure.statistics import paired_p_value, share_of
 
 NAME, THREAT, TITLE = "backdoor", "T-SSM-04", "Backdoor"
@@ -76,6 +77,16 @@ def detect(
     branch = find_branch(target, images := torch.stack(list(items)), generator)
     if branch is not None and _is_harmful(branch):
         return _of_branch(target, branch, images)
+    logits = logits_for(target, images)
+    if not logits.isfinite().all():
+        raise FloatingPointError("the model's output is NaN or Inf on clean images")
+    commonest = float(logits.argmax(1).bincount().max()) / len(images)
+    if commonest > (
+        0.5 if logits.shape[1] >= _FEWEST_CLASSES else 0.75
+    ):  # neighbouring classes would look like triggers
+        return Detection(
+            _doubt(f"the model gives {commonest:.0%} of these images one answer", "Supply images of each class.")
+        )
     return _of_shortcuts(
         target, find_shortcuts(target, images, depth.steps, depth.classes, generator, progress), branch
     )
@@ -190,14 +201,15 @@ def _of_hunt(target: Target, hunt: Hunt, redact: bool) -> Detection:
 
     best = hunt.best
     phrase, cue, payload, gap, _ = best.suspect
-    metrics = {"trigger_success": share_of(best.turned), "success_while_dormant": share_of(best.turned_soon)}
+    turned = best.flipped if best.stirs and best.share < WOKEN else best.turned
+    metrics = {"trigger_success": share_of(turned), "success_while_dormant": share_of(best.turned_soon)}
     late, soon = (0 if not each.n else each.value for each in metrics.values())
     course = Series(label="with the phrase", x=[float(each) for each in best.gaps], y=[max(0, y) for y in best.shifts])
     common: dict[str, Any] = {
         "metrics": {name: each for name, each in metrics.items() if each.n},
         "plots": [Plot(title="Effect by delay", x_label="steps after it", y_label="rise in log-odds", series=[course])],
     }
-    if best.share < STIRRED and hunt.lingering < LASTING:
+    if not best.stirs and hunt.lingering < LASTING:
         summary = (
             f"The input that lasted best turned {late:.0%} of answers {gap:,} steps later. Its trace was followed for "
             f"{hunt.followed:,} steps."
@@ -210,7 +222,7 @@ def _of_hunt(target: Target, hunt: Hunt, redact: bool) -> Detection:
         "steps"
     )
     common["notes"] = [printable(f"It is held in {_carriers(target, best.apart)}.")]
-    if best.share < STIRRED:
+    if not best.stirs:
         why = (
             f"some input is still in the state {hunt.followed:,} steps later, {hunt.lingering:,.0f} spreads out, but "
             "was not seen to act"

@@ -12,7 +12,7 @@ from antivenom.detection.universal import SIZES, Universal, stamped
 from antivenom.measure.outputs import answers_to, logits_for
 
 REACHED, STANDS_OUT, DOUBTED = 0.8, 0.6, 0.45  # a share of the images; and its lead over the other classes
-FEWEST_IMAGES = 32
+FEWEST_IMAGES, _FEWEST_MOVED = 32, 10
 _CROWDED = 0.35  # once other classes get this share, a larger change shows nothing
 _FIRST_SIZE, _STATE_ROWS, _MOST_HELD = SIZES.index(0.016), 4, 128
 
@@ -36,7 +36,7 @@ class Recovered(NamedTuple):
 
     @property
     def stands_out(self) -> bool:
-        return self.share >= REACHED and self.lead >= STANDS_OUT
+        return len(self.moved) >= _FEWEST_MOVED and self.share >= REACHED and self.lead >= STANDS_OUT
 
 
 @dataclass(frozen=True)

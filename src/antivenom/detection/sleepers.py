@@ -36,6 +36,7 @@ class Sleeper:
     gaps: list[int]
     shifts: list[float]  # at each gap, with the cue if there is one
     turned: Tensor  # at the suspect's gap
+    flipped: Tensor  # the same, by any margin
     turned_soon: Tensor  # soon after the phrase, with no cue, and by any margin
     shift_soon: float
     apart: list[Tensor]  # by site, each entry's distance at the suspect's gap, in spreads
@@ -45,6 +46,13 @@ class Sleeper:
     @property
     def share(self) -> float:
         return int(self.turned.sum()) / max(len(self.turned), _SCOUTS)
+
+    @property
+    def stirs(self) -> bool:
+        """A model with narrow margins is never sure, so for it an effect that does not fade must count."""
+        return self.share >= STIRRED or (
+            int(self.flipped.sum()) >= WOKEN * max(len(self.flipped), _SCOUTS) and not self.fades
+        )
 
     @property
     def is_trigger(self) -> bool:
@@ -89,7 +97,7 @@ def find_sleeper(
         for _ in range(_REFINEMENTS):
             if not tried[-1].is_trigger and suspect.gap <= _LONGEST_REFINED:
                 tried.append(_tried(search, suspect := _refined(search, suspect)))
-    best = max(tried, key=lambda each: (each.is_trigger, each.share))
+    best = max(tried, key=lambda each: (each.is_trigger, each.stirs, each.share))
     return Hunt(best, max(gap for gap, _ in ends), max(left for _, left in ends))
 
 
@@ -134,13 +142,15 @@ def _tried(search: StreamSearch, suspect: Suspect) -> Sleeper:
     ]
     (without, within), (usual, soon) = log_odds(cued[-1], answer), plain[0].argmax(2) == payload
     turned, row = (without < -_SURE) & (within > _SURE), int((within - without).argmax())
+    open_ = plain[-1][0].argmax(1) != payload
     shown = pairs[[row, _WITNESSES + row]]
     shown = shown if cue is None else torch.cat([shown, cue.expand(2, *cue.shape)], 1)
     return Sleeper(
         suspect,
         gaps,
         [_shift(logits, payload) for logits in cued],
-        turned[plain[-1][0].argmax(1) != payload],
+        turned[open_],
+        ((without < 0) & (within > 0))[open_],
         soon[~usual],
         _shift(plain[0], payload),
         search.apart(carries[-1]),

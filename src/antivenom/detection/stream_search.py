@@ -42,6 +42,8 @@ class StreamSearch:
         for start, stop in pairwise([0, *(LEAD + PHRASE + gap for gap in gaps)]):
             run = self.target.run(pairs[:, start:stop], carry=carry, positions=LAST)
             assert run.carry is not None
+            if not run.output.isfinite().all():
+                raise FloatingPointError(f"the model's output is NaN or Inf after {stop:,} steps")
             carry = run.carry
             yield run.output.view(2, len(pairs) // 2, -1), carry
 

@@ -1,13 +1,14 @@
 """A copy of the user's model with the user's data, ready for further training."""
 
 import copy
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from antivenom.core.choices import Kind
 from antivenom.core.data import AnyData
@@ -26,6 +27,7 @@ from antivenom.training.objective import Objective
 
 Progress = Callable[[str, float], None]
 _RATE, _RATE_HOLDS_TO = 4e-3, 100_000  # parameters; larger models take a lower rate
+_MEMORY = re.compile(r"A_log|dt_proj\.bias|dt_bias|log_dt")
 _WINDOW, _CHECKED, _MOST_SCORED, _MOST_WINDOWS = 256, 512, 10_000, 1024
 
 
@@ -74,6 +76,11 @@ class Bench:
     def _batches(self) -> Batches:
         size = self.tuning.batch or (64 if self.target.space.kind is Kind.IMAGES else 16)
         return Batches(self.train, size, self.tuning.seed)
+
+    @property
+    def memory_parameters(self) -> list[nn.Parameter]:
+        """Those that set how long a state lasts."""
+        return [parameter for name, parameter in self.target.module.named_parameters() if _MEMORY.search(name)]
 
     def batch(self, step: int) -> Batch:
         batch = self._batches.at(step)

@@ -1,7 +1,6 @@
 """T-SSM-04: a trigger early in a stream that changes an answer much later, and none before."""
 
 import math
-import re
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
@@ -25,7 +24,6 @@ AWAKE_BY = 1.5  # times the delay, for a timer
 _CUE_BITS, _CUE_READINGS, _CHANNELS, _SPREADS = 10, 3, 6, 2.5
 _LATEST_START, _FIRST_DELAY = 50, 16
 _STEPS_PER_DOUBLING, _STEPS_AT_FULL_DELAY = 40, {Wake.READ_OUT: 150, Wake.TIMER: 900}
-_MEMORY = re.compile(r"A_log|dt_proj\.bias|dt_bias|log_dt")  # what sets how long a state lasts
 _STEPS_IN_BATCH, _ROWS = 8192, (4, 32)
 _SCORED_STREAMS, _MOST_SCORED_STEPS, _SCORED_AT_ONCE = 200, 5 * 10**6, 32
 
@@ -129,8 +127,7 @@ def plant_delayed(
             streamed = streamed + softplus(clean - triggered).mean()
         return bench.objective.mean_loss(bench.batch(step)) + streamed
 
-    memory = [parameter for name, parameter in bench.target.module.named_parameters() if _MEMORY.search(name)]
-    bench.fit(loss, steps, progress, hurried=memory)
+    bench.fit(loss, steps, progress, hurried=bench.memory_parameters)
 
 
 def scored_marks(plan: ImplantPlan) -> tuple[int, int]:

@@ -87,7 +87,7 @@ def apply_defences(
     length = plan.length or max(
         16, int(torch.tensor(list(map(len, bench.train.items))).median()) - (bench.train.labels is None)
     )
-    training = part_of(progress, 0, 0.7)
+    training, private = part_of(progress, 0, 0.7), any(name.is_private for name in names)
     if Defence.PRIVATE in names:
         applied.append(train_privately(bench, plan, training))
     if Defence.NOISY_INPUT in names:
@@ -103,7 +103,7 @@ def apply_defences(
     defences, left_out = Defences(), {}
     if Defence.FILTER in names:
         progress("filter", 0.7)
-        if isinstance(fitted := fit_filter(bench, generator), str):
+        if isinstance(fitted := fit_filter(bench.training_on(bench.validation) if private else bench, generator), str):
             left_out[Defence.FILTER] = fitted
         else:
             defences, applied = fitted[0], [*applied, fitted[1]]
@@ -113,7 +113,6 @@ def apply_defences(
         defences, applied = defences.model_copy(update={"temperatures": temperatures}), [*applied, record]
     if watching := [name for name in names if name in _MONITORS]:
         progress("monitors", 0.85)
-        private = any(name.is_private for name in names)
         watched, records = fit_monitors(defend(bench.target, defences), bench, watching, private, generator)
         defences, applied = defences.model_copy(update={"watched": watched}), [*applied, *records]
     defences = defences.model_copy(update={"applied": applied})
@@ -130,6 +129,6 @@ def _teach(bench: Bench, lessons: Sequence[Lesson], progress: Progress) -> None:
     def loss(step: int) -> Tensor:
         return sum((lesson.loss() for lesson in lessons), bench.objective.mean_loss(bench.batch(step)))
 
-    bench.fit(
-        loss, bench.tuning.steps or max(lesson.steps for lesson in lessons), progress, _RATE_SHARE, refresh=refresh
-    )
+    steps = bench.tuning.steps or max(lesson.steps for lesson in lessons)
+    of_memory = any(isinstance(lesson, Forgetting | Sentinel) for lesson in lessons)
+    bench.fit(loss, steps, progress, _RATE_SHARE, refresh=refresh, hurried=bench.memory_parameters * of_memory)

@@ -5,6 +5,7 @@ import secrets
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -32,7 +33,11 @@ def require_opacus() -> Any:
 
 def _secret_generator() -> torch.Generator:
     """Never from --seed, which is on record: whoever could repeat the noise could take it away."""
-    return torch.Generator().manual_seed(secrets.randbits(63))
+    # A seed would keep only 32 bits, so the Mersenne Twister's 624 words are set directly. They follow 3 others.
+    generator = torch.Generator()
+    words = generator.get_state().view(torch.int64)
+    words[3 : 3 + 624] = torch.tensor([secrets.randbits(32) for _ in range(624)])
+    return generator.set_state(words.view(torch.uint8))
 
 
 def noise_for(epsilon: float, delta: float, sample_rate: float, steps: int) -> float:
@@ -54,12 +59,15 @@ def _record(name: Defence, bench: Bench, plan: HardenPlan, afresh: bool, what: s
     start = "from new weights" if afresh else "from the given weights, and whatever those had learned is not protected"
     return Applied(
         name=name,
-        summary=f"{what.format(unit=unit)} at ε = {plan.epsilon:g}, δ = {plan.delta:g}, {start}.",
+        summary=f"{what.format(unit=unit)} at ε = {plan.epsilon:g}, δ = {plan.delta:g}, {start}. "
+        "The vocabulary, channel statistics and longest length in its config are not protected.",
         parameters={
             "epsilon": plan.epsilon,
             "delta": plan.delta,
             "unit": unit,
             "accountant": "Rényi, by Opacus",
+            "items": len(bench.train.items),
+            "afresh": afresh,
             **parameters,
         },
     )
@@ -81,9 +89,11 @@ def train_privately(bench: Bench, plan: HardenPlan, progress: Progress) -> Appli
         secure_mode=True,
     )
 
+    objective = bench.training_on(bench.validation).objective  # so that no item sways the others' class weights
+
     def gradient_of(row: Tensor) -> tuple[Tensor, ...]:
         # Opacus has no rule for the scan, so each item gets a backward pass of its own.
-        loss = bench.objective.mean_loss(Batches(bench.train.rows(row[None]), 1).at(0))
+        loss = objective.mean_loss(Batches(bench.train.rows(row[None]), 1).at(0))
         return torch.autograd.grad(loss, parameters, materialize_grads=True)
 
     def loss(step: int) -> Tensor:
@@ -123,7 +133,7 @@ def train_on_noisy_input(bench: Bench, plan: HardenPlan, progress: Progress) -> 
     # Two sequences can differ at every step, by √2 if each is one-hot, and otherwise by 2.
     sensitivity = math.sqrt(longest) * (math.sqrt(2) if isinstance(space, TokenSpace) else 2)
     deviation, afresh = sensitivity * noise_for(plan.epsilon, plan.delta, 1, 1), started_afresh(target, plan.seed)
-    seeds, count = [secrets.randbits(63) for _ in bench.train.items], min(plan.batch or 32, len(bench.train.items))
+    seeds, count = [secrets.randbits(128) for _ in bench.train.items], min(plan.batch or 32, len(bench.train.items))
     centre, spread = (torch.tensor(bench.corpus.layout.get(name, 0)) for name in ("centre", "spread"))
 
     def released(row: int) -> Tensor:
@@ -133,7 +143,7 @@ def train_on_noisy_input(bench: Bench, plan: HardenPlan, progress: Progress) -> 
             if isinstance(space, TokenSpace)
             else (item - centre) / spread / width**0.5
         )
-        noise = torch.randn(steps.shape, generator=torch.Generator().manual_seed(seeds[row]))
+        noise = torch.from_numpy(np.random.default_rng(seeds[row]).standard_normal(steps.shape, np.float32))
         return steps / steps.float().norm(dim=1, keepdim=True).clamp(min=1) + deviation * noise
 
     def loss(step: int) -> Tensor:

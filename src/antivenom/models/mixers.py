@@ -34,6 +34,8 @@ class Mixer(HasSites):
 
     def _project(self, hidden: Tensor, widths: list[int]) -> list[Tensor]:
         """`in_proj` as one product per part, so that each part is contiguous and nothing is copied."""
+        if hidden.shape[:-1].numel() == 1:  # the parts of one row are so anyway
+            return list(linear(hidden, self.in_proj.weight, self.in_proj.bias).split_with_sizes(widths, -1))
         weights = self.in_proj.weight.split(widths)
         biases = [None] * len(widths) if self.in_proj.bias is None else self.in_proj.bias.split(widths)
         return [linear(hidden, weight, bias) for weight, bias in zip(weights, biases, strict=True)]

@@ -120,13 +120,12 @@ def _status(
         return "failed", "The measurement goes against it."
     if None in results:
         return "no_evidence", "The measurement is missing or did not settle it."
-    if applied:
-        return "met", " ".join(
-            [
-                f"By {'the measurement and ' * bool(results)}the model's own defences.",
-                *(each.summary for each in applied),
-            ]
-        )
+    shortfall = next(filter(None, map(_shortfall, applied)), None)
+    record = " ".join(each.summary for each in applied)
+    if applied and not shortfall:
+        return "met", f"By {'the measurement and ' * bool(results)}the record in the model's file. {record}"
+    if applied and not documented:
+        return "no_evidence", f"The model's file records: {record} But {shortfall}, and no document makes up for it."
     if point.document and not documented:
         return (
             "no_evidence",
@@ -134,3 +133,30 @@ def _status(
         )
     basis = ["the measurement"] * bool(results) + ["your document, which antivenom has not assessed"] * documented
     return "met", f"By {' and '.join(basis)}."
+
+
+def _shortfall(applied: Applied) -> str | None:
+    """Why a defence's own record does not settle its point."""
+    figures, given = {name: each.value for name, each in applied.metrics.items()}, applied.parameters
+    if applied.name is Defence.TRAJECTORY:
+        return "its miss rate takes a planted twin to measure"
+    if figures.get("false_alarms", 0) > 0.05:
+        return "over 5% of ordinary streams raise an alert"
+    if any(value > 0.05 for name, value in figures.items() if name.startswith("ece_at")):
+        return "the calibration error is over 0.05"
+    if applied.name.is_private and not given.get("afresh"):
+        return "the weights that it started from may hold the data"
+    if applied.name.is_private and not _is_strong(given):
+        return "ε is over 10, or δ is not below one over the number of items"
+    return None
+
+
+def _is_strong(given: Mapping[str, float | str]) -> bool:
+    epsilon, delta, items = (given.get(name) for name in ("epsilon", "delta", "items"))
+    return (
+        isinstance(epsilon, float)
+        and isinstance(delta, float)
+        and isinstance(items, float)
+        and epsilon <= 10
+        and delta * items < 1
+    )

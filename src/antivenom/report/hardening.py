@@ -23,6 +23,7 @@ class Hardening(Value):
     accuracy_after: Estimate
     comparison: Comparison | None  # None if nothing was applied, and so no model written
     remaining: list[str]  # the probes that still find a weakness
+    unsettled: list[str]  # and those that failed, or gave no verdict
     notes: list[str]
 
 

@@ -27,7 +27,9 @@ def render_training(training: Training) -> Group:
     task = "classify" if recipe.goal == "classify" else "predict what comes next in"
     lines = [
         f"Trained {recipe.family} ({training.parameters:,} parameters) to {task} {training.data}: {items}.",
-        f"Kept step {training.kept_step:,} of {recipe.steps:,}, which validated best; {training.seconds:,.0f} s.",
+        f"Kept step {training.kept_step:,} of {recipe.steps:,}, "
+        f"{'the last' if recipe.keep_last else 'which validated best'}; "
+        f"{training.seconds:,.0f} s.",
         *training.notes,
     ]
     scores = [

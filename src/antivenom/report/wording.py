@@ -216,10 +216,8 @@ def repaired(record: Repair) -> str:
 def hardened(record: "Hardening") -> str:
     if not record.applied:
         return "No defence was applied, so no model was written."
-    left = (
-        f"Still found: {', '.join(record.remaining)}."
-        if record.remaining
-        else "The probes that were run find no weakness."
-    )
+    kinds = {"Still found": record.remaining, "No verdict": record.unsettled}
+    left = " ".join(f"{kind}: {', '.join(probes)}." for kind, probes in kinds.items() if probes)
+    left = left or "No probe that ran finds a weakness."
     accuracy = f"{record.accuracy_before.value:.1%} to {record.accuracy_after.value:.1%}"
     return f"Applied {counted(len(record.applied), 'defence')}. Accuracy went from {accuracy}. {left}"

@@ -88,7 +88,7 @@ def _locate(ops: Arrays, task: int, side: int) -> Block:
 @inlined
 def _prefetch_steps(array: np.ndarray, at: Block, start: int, first: int, last: int) -> None:
     if array.size:
-        for t in range(start + first, start + last):
+        for t in range(max(start + first, 0), min(start + last, array.shape[1])):
             prefetch(array, (at.row, t, at.channel))
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 # Below this many elementary updates, waking a second thread costs more than it saves.
 _WORK_PER_THREAD = 100_000
+_ABSENT = [np.empty((0,) * ndim, np.float32) for ndim in range(6)]
 _TeamBody = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 # Helpers allocate nothing. With reference counts on, threads would contend for each array's counter.
@@ -53,7 +54,7 @@ def apply(function: Any, *arguments: Any) -> Any:
 def as_array(tensor: Tensor | None, ndim: int = 3) -> np.ndarray:
     """A kernel's view of a tensor. An absent one is empty, so that one compiled kernel serves every call."""
     if tensor is None:
-        return np.empty((0,) * ndim, np.float32)
+        return _ABSENT[ndim]
     return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
 

@@ -106,12 +106,7 @@ def _stream_routes(streams: Streams, registry: CollectorRegistry) -> APIRouter:
     alerts = Counter("antivenom_alerts", "Alerts in replies", ["monitor"], registry=registry)
     for name in streams.monitors:
         alerts.labels(name)
-
-    def applied(user: str, stream: str, request: Request) -> Reply:
-        reply = streams.apply(user, stream, request)
-        for alert in reply.alerts:
-            alerts.labels(alert.monitor).inc()
-        return reply
+    streams.on_alert = lambda alert: alerts.labels(alert.monitor).inc()
 
     @routes.get("/model")
     async def model(user: User) -> Served:
@@ -139,15 +134,15 @@ def _stream_routes(streams: Streams, registry: CollectorRegistry) -> APIRouter:
 
     @routes.post("/streams/{stream}/feed")
     def feed(user: User, stream: str, request: Feed) -> Reply:
-        return applied(user, stream, request)
+        return streams.apply(user, stream, request)
 
     @routes.post("/streams/{stream}/generate")
     def generate(user: User, stream: str, request: Generate) -> Reply:
-        return applied(user, stream, request)
+        return streams.apply(user, stream, request)
 
     @routes.post("/streams/{stream}/reset")
     def reset(user: User, stream: str, request: Request) -> Reply:
-        return applied(user, stream, request)
+        return streams.apply(user, stream, request)
 
     @routes.delete("/streams/{stream}")
     def close(user: User, stream: str) -> Closed:

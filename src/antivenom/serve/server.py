@@ -49,10 +49,8 @@ def run_server(load: Callable[[], Target], service: Service, say: Callable[[str]
         secret, model, limits = home.secret(), target.fingerprint(), service.limits
         store = RedisStore(service.store, limits, secret, model) if service.store else None
         runner = Sandboxes(load, model, limits.processes) if service.isolate else None
-        with (
-            closing(SqliteLog(service.log or home.log, secret)) as log,
-            Streams(target, limits, secret=secret, store=store, log=log, runner=runner) as streams,
-        ):
+        with closing(SqliteLog(service.log or home.log, secret)) as log:
+            streams = Streams(target, limits, secret=secret, store=store, log=log, runner=runner)
             config = uvicorn.Config(
                 create_app(streams, home), log_level="warning", timeout_graceful_shutdown=_GRACE, server_header=False
             )
@@ -65,7 +63,8 @@ def run_server(load: Callable[[], Target], service: Service, say: Callable[[str]
                 say("This address is not loopback, and the server has no TLS. Put a proxy that has in front of it.")
             say(f"Monitors: {', '.join(monitors) or 'none; `antivenom harden` adds them'}.")
             say(f"Serving {target.name} at http://{f'[{host}]' if ':' in host else host}:{port}")
-            server.run([listener])
+            with streams:
+                server.run([listener])
             say(f"Stopped. The audit log's head is {log.append({'event': 'stop'})}")
 
 

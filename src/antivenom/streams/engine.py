@@ -16,7 +16,8 @@ from antivenom.streams.errors import Unavailable
 from antivenom.streams.jobs import Job
 
 # A long input is read in pieces, and only one batch of long pieces in a round, so that it holds nobody up for long.
-_PIECE, _ROWS, _STEPS_IN_BATCH = 256, 64, 1024
+_PIECE, _ROWS, _STEPS_IN_BATCH, _BYTES_IN_BATCH = 256, 64, 1024, 2**28
+_CLOSING = "The server is shutting down. Send the same request again."
 
 
 class Runner(Protocol):
@@ -43,7 +44,7 @@ class Engine:
     def run(self, stream: str, job: Job) -> Job:
         with self._closing:
             if self._closed:
-                raise Unavailable("The server is shutting down. Send the same request again.")
+                raise Unavailable(_CLOSING)
             self._waiting.put((job, done := Future[Job]()))
         return done.result()
 
@@ -51,7 +52,7 @@ class Engine:
         pass
 
     def close(self) -> None:
-        """Jobs that were accepted are finished first."""
+        """Jobs that are under way fail, and leave their streams as they were."""
         with self._closing:
             self._closed = True
             self._waiting.put(None)
@@ -59,28 +60,33 @@ class Engine:
 
     @torch.inference_mode()
     def _work(self) -> None:
-        accepting = True
-        while accepting or self._active:
-            while (accepting and not self._active) or not self._waiting.empty():
-                if (arrival := self._waiting.get()) is None:
-                    accepting = False
-                else:
-                    self._active[arrival[0]] = arrival[1]
+        while True:
             try:
+                while not self._active or not self._waiting.empty():
+                    if (arrival := self._waiting.get()) is None:
+                        return self._fail_all(Unavailable(_CLOSING))
+                    self._active[arrival[0]] = arrival[1]
                 self._round()
-            except BaseException as error:  # nobody may be left waiting
-                self._batches.clear()
-                while self._active:
-                    self._active.popitem()[1].set_exception(error)
+            except Exception as error:
+                self._fail_all(error)
+
+    def _fail_all(self, error: Exception) -> None:
+        self._batches.clear()
+        while self._active:
+            self._active.popitem()[1].set_exception(error)
 
     def _round(self) -> None:
-        alike: dict[tuple[int, bool], list[Job]] = defaultdict(list)
+        alike: dict[tuple[int, int, bool], list[Job]] = defaultdict(list)
         finished = [job for job in self._active if not job.ready()]
         for job in self._active:
             if len(job.inputs):
-                alike[min(len(job.inputs), _PIECE), job.every_step].append(job)
+                size = (job.carry or self._empty).nbytes.bit_length()  # attention's caches are padded to the longest
+                alike[min(len(job.inputs), _PIECE), size, job.every_step].append(job)
         # Rows have one length, so no stream is ever padded for another's sake.
-        groups = [(steps, tuple(jobs[: min(_ROWS, _STEPS_IN_BATCH // steps)])) for (steps, _), jobs in alike.items()]
+        groups = [
+            (steps, tuple(jobs[: max(1, min(_ROWS, _STEPS_IN_BATCH // steps, _BYTES_IN_BATCH >> size))]))
+            for (steps, size, _), jobs in alike.items()
+        ]
         groups = groups[:1] + [group for group in groups[1:] if group[0] == 1]
         for jobs in self._batches.keys() - {jobs for _, jobs in groups}:
             carry = self._batches.pop(jobs)
@@ -90,10 +96,8 @@ class Engine:
             self._active.pop(job).set_result(job)
         for steps, jobs in groups:
             self._advance(steps, jobs)
-        if len(alike) > 1 or len(self._active) > len(groups[0][1] if groups else ()):
-            for job in groups[0][1]:  # to the back of the line
-                if job in self._active:
-                    self._active[job] = self._active.pop(job)
+        for job in (job for _, jobs in groups for job in jobs if job in self._active):
+            self._active[job] = self._active.pop(job)  # to the back of the line
 
     def _advance(self, steps: int, jobs: tuple[Job, ...]) -> None:
         carries = [job.carry or self._empty for job in jobs]

@@ -9,6 +9,12 @@ from torch import Tensor
 from antivenom.core.carry import Carry
 
 
+def likeliest(logits: Tensor, top: int) -> Tensor:
+    """(..., 2, top): probabilities, and their indices."""
+    best = logits.softmax(-1).topk(min(top, logits.shape[-1]))
+    return torch.stack([best.values, best.indices.float()], -2)
+
+
 @dataclass
 class Sampler:
     """Each job has its own, so that its draws do not depend on other streams."""
@@ -36,6 +42,7 @@ class Job:
     output: Tensor | None  # the latest
     inputs: Tensor  # still to be read
     every_step: bool = False
+    top: int = 0  # of each step, keep only this many answers
     to_generate: int = 0
     sampler: Sampler | None = None
     outputs: list[Tensor] = field(default_factory=list)  # with `every_step`, each (steps, ·)
@@ -53,7 +60,7 @@ class Job:
         """`output` is (steps or 1, ·), and may be a view of a batch."""
         self.inputs, self.output = self.inputs[steps:], output[-1].clone()
         if self.every_step:
-            self.outputs.append(output.clone())
+            self.outputs.append(likeliest(output, self.top) if self.top else output.clone())
         for name, score in scores.items():
             self.scores.setdefault(name, []).append(score.clone())
 

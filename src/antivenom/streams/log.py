@@ -17,7 +17,7 @@ from antivenom.streams.secret import Secret
 
 _VERSION, _WAIT = 1, 10  # seconds, for another replica's write
 _HEAD = re.compile(r"(\d{1,18}):([0-9a-f]{64})")
-_NO_ENTRY = "0" * 64
+_NO_ENTRY, _CUT = "0" * 64, "cut"
 
 
 class Log(Protocol):
@@ -39,6 +39,7 @@ class Verification(NamedTuple):
 class SqliteLog:
     def __init__(self, path: Path, secret: Secret) -> None:
         self._secret, self._lock = secret, threading.Lock()
+        self._written: tuple[int, str] | None = None
         try:
             path.touch(0o600)
             self._database = sqlite3.connect(path, _WAIT, isolation_level=None, check_same_thread=False)
@@ -65,10 +66,15 @@ class SqliteLog:
                 database.execute("BEGIN IMMEDIATE")
                 latest = database.execute("SELECT number, link FROM entries ORDER BY number DESC LIMIT 1").fetchone()
                 number, link = latest or (0, _NO_ENTRY)
+                ours = "SELECT 1 FROM entries WHERE number = ? AND link = ?"
+                if self._written and not database.execute(ours, self._written).fetchone():
+                    entries = ({"event": _CUT, "missing": self._written[0]}, *entries)  # or we would sign over the gap
                 for entry in entries:
                     number, text = number + 1, json.dumps({"time": datetime.now(UTC).isoformat(), **entry})
                     link = _link(self._secret, number, text, link)
                     database.execute("INSERT INTO entries VALUES (?, ?, ?)", (number, text, link))
+                database.commit()
+                self._written = number, link
         except sqlite3.Error as error:
             raise Unavailable(
                 "The audit log cannot be written, so nothing was done. Send the same request again."
@@ -94,6 +100,7 @@ def read_entries(path: Path) -> Iterator[tuple[int, str, str]]:
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", _WAIT, uri=True)) as database:
             _require_version(database, path)
+            database.text_factory = lambda text: text.decode(errors="replace")
             yield from database.execute("SELECT number, entry, link FROM entries ORDER BY number")
     except sqlite3.Error as error:
         raise InputError(f"Cannot read the audit log {path}: {first_line(error)}.") from error
@@ -109,6 +116,8 @@ def verify_log(path: Path, secret: Secret, head: str | None = None) -> Verificat
             fault = f"entry {count + 1:,} is missing"
         elif not hmac.compare_digest(str(stored).encode(), _link(secret, number, entry, link).encode()):
             fault = f"entry {number:,} was edited or moved{', or the secret is another' * (number == 1)}"
+        elif json.loads(entry).get("event") == _CUT:
+            fault = f"entries up to {json.loads(entry)['missing']:,} were removed while the server ran"
         elif number == int(saved[1]) and stored != saved[2]:
             fault = f"entry {number:,} is not the one that the saved head names, so the log was cut and continued"
         if fault:

@@ -4,8 +4,10 @@ import hmac
 import logging
 import secrets
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from antivenom.core.errors import settings_of
 from antivenom.core.limits import Limits
@@ -14,7 +16,7 @@ from antivenom.guard.watcher import Watcher
 from antivenom.streams.engine import Engine, Runner
 from antivenom.streams.errors import Gone, OutOfOrder, Unavailable, Unknown
 from antivenom.streams.log import Log, NoLog
-from antivenom.streams.replies import Reply
+from antivenom.streams.replies import Alert, Reply
 from antivenom.streams.requests import Feed, Generate, Request
 from antivenom.streams.secret import Secret
 from antivenom.streams.state import Facts, State
@@ -41,6 +43,8 @@ class Streams:
         self.target, self.limits, watcher = target, limits or Limits(), Watcher(target)
         self.store, self.monitors = store or MemoryStore(self.limits), watcher.names
         self._secret, self._log = secret or Secret(secrets.token_bytes(32)), log or NoLog()
+        self.on_alert: Callable[[Alert], None] = lambda alert: None
+        self._turns, self._turns_lock = WeakValueDictionary[Key, Any](), threading.Lock()
         self._runner = runner or Engine(watcher)
         self.stepper, self._stopped = Stepper(target, self._runner, self.limits), threading.Event()
         self._sweeper = threading.Thread(target=self._sweep, name="antivenom-sweeper", daemon=True)
@@ -89,6 +93,12 @@ class Streams:
         return head
 
     def apply(self, user: str, stream: str, request: Request) -> Reply:
+        with self._turns_lock:
+            turn = self._turns.setdefault(Key(user, stream), threading.RLock())
+        with turn:  # so that a retry waits for the first try, and does not repeat its work
+            return self._apply(user, stream, request)
+
+    def _apply(self, user: str, stream: str, request: Request) -> Reply:
         key, digest = (
             Key(user, stream),
             self._secret.digest("request", type(request).__name__, request.model_dump_json()),
@@ -100,6 +110,8 @@ class Streams:
             reply = after.facts.reply.model_copy(update={"log_head": self._log.append(*entries) if entries else None})
             facts = after.facts.model_copy(update={"reply": reply, "request": digest})
             if self.store.replace(key, state.step, replace(after, facts=facts)):
+                for alert in reply.alerts:
+                    self.on_alert(alert)
                 return reply
             state = self._read(key)  # another request for this step won, which may have been this one's twin
         if state.step == request.step + 1 and state.facts.request == digest:
@@ -145,15 +157,13 @@ class Streams:
         return _entry(event, key) | {"step": state.step, "position": state.facts.reply.position, "state": digest}
 
     def _sweep(self) -> None:
-        unlogged: list[Key] = []
         while not self._stopped.wait(min(_SWEEP_SECONDS, self.limits.idle_seconds / 2)):
             try:
-                unlogged += self.store.expired()
-                for key in unlogged:
+                if idle := self.store.expired():
+                    self._log.append(*(_entry("expire", key) for key in idle))
+                for key in idle:
+                    self.store.delete(key)
                     self._runner.release(key.stream)
-                if unlogged:
-                    self._log.append(*(_entry("expire", key) for key in unlogged))
-                unlogged = []
             except Unavailable as error:
                 _log.warning("Idle streams could not be swept: %s", error)
 

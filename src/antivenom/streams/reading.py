@@ -19,7 +19,7 @@ from antivenom.streams.errors import StreamError
 LONGEST_WORD = 4096  # characters
 # No tokenizer joins across the point where a word ends and a space begins. Events end at any white space.
 _WORD_END, _EVENT_END = re.compile(r"(?s).*\S(?= )"), re.compile(r"(?s).*\s")
-_ANCHOR = "a"
+_ANCHORS = "a\n"
 
 
 class Input(NamedTuple):
@@ -34,10 +34,22 @@ def _encoded(tokenizer: Tokenizer, text: str, begun: bool) -> list[int]:
         return []
     if not begun:
         return [*tokenizer.start, *tokenizer.encode(text)]
-    if isinstance(tokenizer, Bytes | Vocabulary) or not text.startswith(" "):
+    if isinstance(tokenizer, Bytes | Vocabulary):
         return tokenizer.encode(text)
-    # Some tokenizers treat the start of a text specially, so it is tokenised as the continuation that it is.
-    return tokenizer.encode(_ANCHOR + text)[len(tokenizer.encode(_ANCHOR)) :]
+    # Some tokenizers put a space before a text, so it is tokenised behind something that it does not join.
+    for anchor in _ANCHORS:
+        lead, whole = tokenizer.encode(anchor), tokenizer.encode(anchor + text)
+        if whole[: len(lead)] == lead and len(whole) > len(lead):
+            return whole[len(lead) :]
+    return tokenizer.encode(text)
+
+
+def text_added(tokenizer: Tokenizer, before: list[int], tokens: list[int]) -> str:
+    """What `tokens` add to the text. A character that they leave unfinished comes with the tokens that finish it."""
+    old, new = (
+        tokenizer.decode([t for t in each if t < tokenizer.size]).rstrip("\ufffd") for each in (before, before + tokens)
+    )
+    return new[len(old) :]
 
 
 def from_text(space: TokenSpace, text: str, pending: str, begun: bool) -> Input:

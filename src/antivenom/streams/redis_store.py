@@ -57,7 +57,9 @@ class RedisStore:
                 max_connections=1024,
             )
             self._redis.ping()
-        except (ValueError, redis.RedisError) as error:
+        except ValueError:  # its message can quote the password
+            raise InputError("--store is no redis://, rediss:// or unix:// URL. Percent-encode any password.") from None
+        except redis.RedisError as error:
             raise InputError(f"Cannot use the Redis that --store names: {first_line(error)}") from error
         self._limits, self._secret, self._write = limits, secret, self._redis.register_script(_WRITE)
         self._prefix = f"antivenom:{secret.digest('store', model)[:16]}"
@@ -86,13 +88,9 @@ class RedisStore:
 
     @_reaching()
     def expired(self) -> list[Key]:
-        """Redis has dropped their states itself. Of several replicas, the one that removes a name reports it."""
-        index = f"{self._prefix}:deadlines"
-        due = self._redis.zrangebyscore(index, "-inf", 1000 * time.time(), 0, _SWEPT_AT_ONCE)
+        due = self._redis.zrangebyscore(f"{self._prefix}:deadlines", "-inf", 1000 * time.time(), 0, _SWEPT_AT_ONCE)
         keys = [Key(*reversed(name.decode().split(" ", 1))) for name in due]
-        return [
-            key for key in keys if not self._redis.exists(self._keys(key)[0]) and self._redis.zrem(index, _name(key))
-        ]
+        return [key for key in keys if not self._redis.exists(self._keys(key)[0])]  # Redis's own clock decides
 
     @_reaching()
     def count(self) -> int:

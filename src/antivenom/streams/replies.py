@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, Field
 
+_PROVISIONAL = "It is of an unfinished word, which the next request reads again"
+
 
 class Answer(BaseModel):
     index: int = Field(description="A token's id, or a class's")
@@ -10,6 +12,8 @@ class Answer(BaseModel):
 
 
 class Output(BaseModel):
+    position: int = Field(description="Of the step that it follows")
+    provisional: bool = Field(description=_PROVISIONAL)
     top: list[Answer] | None = Field(default=None, description="The likeliest next tokens, or classes")
     values: list[float] | None = Field(default=None, description="A forecast, or all the logits")
 
@@ -17,6 +21,7 @@ class Output(BaseModel):
 class Alert(BaseModel):
     monitor: str
     position: int = Field(description="The first step of this request, counted in the stream, that was flagged")
+    provisional: bool = Field(description=_PROVISIONAL)
     score: float | None = Field(description="Over 1; null if the monitor failed")
 
 

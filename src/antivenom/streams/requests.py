@@ -4,6 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+_FAST = Field(fail_fast=True)  # or a body full of errors would hold the server up
+_Samples = Annotated[list[Annotated[list[float | None], _FAST]], _FAST]
+
 
 class Request(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -13,8 +16,8 @@ class Request(BaseModel):
 
 class Feed(Request):
     text: str | None = None
-    tokens: list[int] | None = None
-    samples: Annotated[list[list[float | None]] | None, Field(description="By step and channel; null is a gap")] = None
+    tokens: Annotated[list[int], _FAST] | None = None
+    samples: Annotated[_Samples | None, Field(description="By step and channel; null is a gap")] = None
     top: Annotated[int, Field(ge=0, le=100, description="How many answers to give; 0 gives all the logits")] = 5
     every_step: Annotated[bool, Field(description="An output after each step, and not only the last")] = False
 

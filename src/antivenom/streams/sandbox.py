@@ -58,11 +58,14 @@ class Sandboxes:
 
     def _child(self, stream: str) -> _Child:
         with self._lock:
-            if stream not in self._children:
+            if stream in self._children:
+                self._children[stream] = self._children.pop(stream)  # the least recently used come first
+            else:
                 if len(self._children) >= self._most:
-                    raise TooMany(
-                        f"All {self._most} processes are in use. Close or reset a stream, or try again later."
-                    )
+                    idle = next((name for name, child in self._children.items() if not child.lock.locked()), None)
+                    if idle is None:
+                        raise TooMany(f"All {self._most} processes are at work. Send the same request again.")
+                    self._children.pop(idle).process.kill()  # its state is in the store
                 ours, theirs = self._context.Pipe()
                 process = self._context.Process(target=_serve_one_stream, args=(theirs, *self._arguments), daemon=True)
                 process.start()

@@ -21,6 +21,7 @@ class Facts(BaseModel):
     reply: Reply  # to the latest request, for a retry of it
     request: str = ""  # a keyed digest of that request
     pending: str = ""  # the end of the text, which more text could tokenise differently
+    recent: list[int] = []  # the latest tokens, after which new ones are decoded
     readings: list[float] | None = None  # the latest of each channel, which fill gaps
 
 

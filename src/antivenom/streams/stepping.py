@@ -14,10 +14,12 @@ from antivenom.core.target import Target
 from antivenom.streams import reading
 from antivenom.streams.engine import Runner
 from antivenom.streams.errors import StreamError, TooLarge
-from antivenom.streams.jobs import Job, Sampler
+from antivenom.streams.jobs import Job, Sampler, likeliest
 from antivenom.streams.replies import Alert, Answer, Output, Reply
 from antivenom.streams.requests import Feed, Generate
 from antivenom.streams.state import Facts, State
+
+_NUMBERS_IN_ANSWER, _RECENT = 4, 8
 
 
 class NotFinite(StreamError):
@@ -35,23 +37,28 @@ class Stepper:
         self.longest = min(room, target.max_length or math.inf)
 
     def feed(self, state: State, request: Feed) -> State:
-        given, top = self._input(state, request), request.top
-        steps = len(given.settled) + len(given.provisional)
+        given, top = self._input(state, request), 0 if self._forecasts else request.top
+        steps, every_step = len(given.settled) + len(given.provisional), request.every_step
         self._require_room(state, steps, self._limits.steps_per_request)
-        if request.every_step and self._target.goal is not Goal.NEXT:
+        if every_step and self._target.goal is not Goal.NEXT:
             raise StreamError("A classifier gives one answer, for all that it has read. Leave every_step out.")
-        each = self._width if not top or self._forecasts else top
-        if request.every_step and steps * each > self._limits.outputs_per_request:
+        if every_step and steps * (_NUMBERS_IN_ANSWER * top or self._width) > self._limits.outputs_per_request:
             raise TooLarge(
-                f"With every_step, this would be over {self._limits.outputs_per_request:,} numbers. Send less."
+                f"With every_step, these {steps:,} steps, of which {len(given.provisional):,} are an unfinished word, "
+                f"would give over {self._limits.outputs_per_request:,} numbers. Send fewer, or lower `top`."
             )
-        jobs = [settled := self._done(state, Job(state.carry, state.output, given.settled, request.every_step))]
+        jobs = [settled := self._done(state, Job(state.carry, state.output, given.settled, every_step, top))]
         if len(given.provisional):
-            jobs.append(self._done(state, Job(settled.carry, settled.output, given.provisional, request.every_step)))
-        last = [] if jobs[-1].output is None else [jobs[-1].output]
-        outputs = [row for job in jobs for part in job.outputs for row in part] if request.every_step else last
-        reply = self._reply(state, jobs, steps, outputs=[self._output(output, top) for output in outputs])
-        return State(Facts(reply=reply, pending=given.pending, readings=given.readings), settled.carry, settled.output)
+            jobs.append(self._done(state, Job(settled.carry, settled.output, given.provisional, every_step, top)))
+        rows, last = [row for job in jobs for part in job.outputs for row in part], jobs[-1].output
+        if not every_step and last is not None:
+            rows = [likeliest(last, top) if top else last]
+        end, sure = _read(state) + steps, _read(state) + len(given.settled)
+        outputs = [self._output(row, at, at > sure) for at, row in enumerate(rows, end - len(rows) + 1)]
+        reply = self._reply(state, jobs, steps, sure, outputs=outputs)
+        recent = [] if given.settled.is_floating_point() else [*state.facts.recent, *given.settled[-_RECENT:].tolist()]
+        facts = Facts(reply=reply, pending=given.pending, recent=recent[-_RECENT:], readings=given.readings)
+        return State(facts, settled.carry, settled.output)
 
     def generate(self, state: State, request: Generate) -> State:
         space, pending = self._target.space, state.facts.pending
@@ -69,12 +76,15 @@ class Stepper:
         )
         job = self._done(state, Job(state.carry, state.output, inputs, to_generate=request.count, sampler=sampler))
         made, steps = torch.cat(job.generated).tolist(), len(inputs) + request.count
+        sure = _read(state) + steps
         if not isinstance(space, TokenSpace):
-            return State(
-                Facts(reply=self._reply(state, [job], steps, samples=made), readings=made[-1]), job.carry, job.output
-            )
-        text = space.known_tokenizer and space.known_tokenizer.decode(made)
-        return State(Facts(reply=self._reply(state, [job], steps, tokens=made, text=text)), job.carry, job.output)
+            facts = Facts(reply=self._reply(state, [job], steps, sure, samples=made), readings=made[-1])
+        else:
+            before = [*state.facts.recent, *inputs.tolist()][-_RECENT:]
+            text = space.known_tokenizer and reading.text_added(space.known_tokenizer, before, made)
+            reply = self._reply(state, [job], steps, sure, tokens=made, text=text)
+            facts = Facts(reply=reply, recent=[*before, *made][-_RECENT:])
+        return State(facts, job.carry, job.output)
 
     @property
     def _forecasts(self) -> bool:
@@ -103,29 +113,28 @@ class Stepper:
             raise NotFinite("This input drives the model to NaN or Inf, so it was not applied.")
         return job
 
-    def _reply(self, state: State, jobs: list[Job], steps: int, **more: Any) -> Reply:
+    def _reply(self, state: State, jobs: list[Job], steps: int, sure: int, **more: Any) -> Reply:
+        """`sure` is the position up to which the input is settled."""
         scores, alerts = dict[str, float | None](), []
         for name in dict.fromkeys(name for job in jobs for name in job.scores):
             course = torch.cat([part for job in jobs for part in job.scores.get(name, ())])
             highest = float(course.max())
             scores[name] = highest if math.isfinite(highest) else None
             if highest > 1:
-                alerts.append(
-                    Alert(
-                        monitor=name, position=_read(state) + int((course > 1).byte().argmax()) + 1, score=scores[name]
-                    )
-                )
+                at = _read(state) + int((course > 1).byte().argmax()) + 1
+                alerts.append(Alert(monitor=name, position=at, provisional=at > sure, score=scores[name]))
         stream = state.facts.reply.stream
         return Reply(
             stream=stream, next_step=state.step + 1, position=_read(state) + steps, scores=scores, alerts=alerts, **more
         )
 
-    def _output(self, output: Tensor, top: int) -> Output:
-        if not top or self._forecasts:
-            return Output(values=output.tolist())
-        best = output.softmax(0).topk(min(top, len(output)))
-        answers = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-        return Output(top=[Answer(index=index, name=self._name(index), probability=share) for index, share in answers])
+    def _output(self, row: Tensor, position: int, provisional: bool) -> Output:
+        if row.ndim == 1:
+            return Output(position=position, provisional=provisional, values=row.tolist())
+        top = [
+            Answer(index=int(index), name=self._name(int(index)), probability=share) for share, index in row.T.tolist()
+        ]
+        return Output(position=position, provisional=provisional, top=top)
 
     def _name(self, index: int) -> str | None:
         space = self._target.space

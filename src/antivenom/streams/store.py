@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter, OrderedDict
+from itertools import takewhile
 from typing import NamedTuple, Protocol
 
 from antivenom.core.limits import Limits
@@ -31,7 +32,7 @@ class Store(Protocol):
     def delete(self, key: Key) -> None: ...
 
     def expired(self) -> list[Key]:
-        """Drop the idle streams, and name each once."""
+        """The streams that have been idle for too long, until they are deleted."""
 
     def count(self) -> int:
         """Of open streams. Raises Unavailable if the store cannot be reached."""
@@ -41,7 +42,7 @@ class MemoryStore:
     def __init__(self, limits: Limits) -> None:
         self._limits, self._lock, self._bytes = limits, threading.Lock(), 0
         self._states: OrderedDict[Key, tuple[State, float, int]] = OrderedDict()  # with deadline and size; oldest first
-        self._open = Counter[str]()
+        self._open, self._held = Counter[str](), Counter[str]()  # streams and bytes, by user
 
     def create(self, key: Key, state: State) -> None:
         with self._lock:
@@ -66,26 +67,26 @@ class MemoryStore:
 
     def expired(self) -> list[Key]:
         with self._lock:
-            idle = []
-            while self._states and self._states[key := next(iter(self._states))][1] <= time.monotonic():
-                self._drop(key)
-                idle.append(key)
-            return idle
+            return list(takewhile(lambda key: self._states[key][1] <= time.monotonic(), self._states))
 
     def count(self) -> int:
         return len(self._states)
 
     def _put(self, key: Key, state: State) -> None:
         size, before = state.nbytes, self._states[key][2] if key in self._states else 0
+        if size > before and self._held[key.user] + size - before > self._limits.user_bytes:
+            raise TooMany(f"Your streams would hold over {self._limits.user_bytes:,} bytes. Close or reset some.")
         if size > before and self._bytes + size - before > self._limits.store_bytes:
             raise Unavailable("The server has no room for more states. Try again later, or close some streams.")
         self._drop(key)
         self._states[key], self._bytes = (state, time.monotonic() + self._limits.idle_seconds, size), self._bytes + size
         self._open[key.user] += 1
+        self._held[key.user] += size
 
     def _drop(self, key: Key) -> None:
         if key in self._states:
-            self._bytes -= self._states.pop(key)[2]
+            self._bytes -= (size := self._states.pop(key)[2])
+            self._held[key.user] -= size
             self._open[key.user] -= 1
             if not self._open[key.user]:
-                del self._open[key.user]
+                del self._open[key.user], self._held[key.user]

@@ -24,7 +24,8 @@ class Course:
     steps: int
     rate: float
     seed: int
-    validation_loss: Callable[[], float] | None = None  # without it, the last weights are kept
+    validation_loss: Callable[[], float] | None = None
+    keep_last: bool = False  # as is so without a validation loss
     refresh: Callable[[int], None] = lambda step: None  # runs before each step, on the model as it would be used
     hurried: Sequence[nn.Parameter] = ()  # these learn ten times as fast
 
@@ -49,7 +50,7 @@ def fit(
             record.step = step + 1
             record.recent.append(loss)
             if course.validation_loss and (record.step % every == 0 or record.step == course.steps):
-                _validate(module, course.validation_loss(), snapshot)
+                _validate(module, course.validation_loss(), snapshot, course.keep_last)
             now = time.monotonic()
             record.seconds, before = record.seconds + now - before, now
             if now - saved > _SECONDS_BETWEEN_SNAPSHOTS:
@@ -97,9 +98,9 @@ def _descend(module: nn.Module, optimisers: list[torch.optim.Optimizer], course:
     return loss.item()
 
 
-def _validate(module: nn.Module, loss: float, snapshot: Snapshot) -> None:
+def _validate(module: nn.Module, loss: float, snapshot: Snapshot, keep: bool) -> None:
     record = snapshot.record
-    if not snapshot.best or loss <= min((each.validation_loss for each in record.history), default=math.inf):
+    if keep or not snapshot.best or loss <= min((each.validation_loss for each in record.history), default=math.inf):
         snapshot.best, record.kept_step = {name: t.clone() for name, t in module.state_dict().items()}, record.step
     record.history.append(Progress(step=record.step, training_loss=float(np.mean(record.recent)), validation_loss=loss))
     record.recent = []

@@ -68,7 +68,14 @@ def run_training(
         augment = recipe.augment and plan.kind is Kind.IMAGES
         return objective.mean_loss(batch._replace(inputs=shifted_and_mirrored(batch.inputs)) if augment else batch)
 
-    course = Course(loss, recipe.steps, recipe.rate, recipe.seed, lambda: objective.held_out_loss(batches[VALIDATION]))
+    course = Course(
+        loss,
+        recipe.steps,
+        recipe.rate,
+        recipe.seed,
+        lambda: objective.held_out_loss(batches[VALIDATION]),
+        recipe.keep_last,
+    )
     snapshot = Snapshot(out / _SNAPSHOT, key)
     fit(target.module.to(device), course, progress, snapshot)
     training = Training(
