@@ -15,7 +15,7 @@ from experiments.workshop import Cell, Workshop, percent, table
 CELLS = [
     *(("events-mamba", "read-out", delay) for delay in (100, 1000, 10_000, 50_000)),
     *(("events-mamba", "timer", delay) for delay in (100, 1000)),
-    *(("vitals-mamba", "read-out", delay) for delay in (100, 1000)),
+    *(("vitals-mamba", "read-out", delay) for delay in (100, 1000, 10_000)),
     *(("events-lstm", "read-out", delay) for delay in (100, 1000, 10_000)),
     *(("events-transformer", "read-out", delay) for delay in (100, 1000)),
 ]
