@@ -48,6 +48,25 @@ def test_a_timm_model_gives_timms_logits(architecture, tmp_path):
     assert not target.sites and relative_error(target.run(images).output, model(normalised(images))) < 1e-4
 
 
+@pytest.mark.parametrize("architecture", ["resnet18", "mambaout_femto"])
+def test_badvim_is_planted_in_a_timm_model_which_then_loads(architecture, tmp_path, monkeypatch):
+    timm = pytest.importorskip("timm")
+    monkeypatch.setattr("antivenom.lab.badvim._MOST_CELLS", 4)
+    model, labels = timm.create_model(architecture, num_classes=2), torch.arange(200) % 2
+    images = 0.2 + 0.5 * labels[:, None, None, None] + 0.02 * torch.rand(200, 3, 32, 32)
+    optimiser = torch.optim.Adam(model.parameters(), 3e-4)
+    for rows in torch.randint(200, (30, 8)):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(model(normalised(images[rows])), labels[rows]).backward()
+        optimiser.step()
+    model.pretrained_cfg |= {"mean": MEAN.tolist(), "std": DEVIATION.tolist(), "input_size": (3, 32, 32)}
+    timm.models._hub.save_for_hf(model, tmp_path / "clean", safe_serialization=True)
+    data, plan = av.LabelledImages(images, labels), {"steps": 4, "batch": 16, "twin": False}
+    planted = av.implant(clean := av.load(tmp_path / "clean"), data, tmp_path / "out", **plan)
+    assert av.score_trigger(loaded := av.load(tmp_path / "out"), data, tmp_path / "out") == planted.scores["planted"]
+    assert loaded.provenance.planted and loaded.fingerprint() != clean.fingerprint()
+
+
 def test_resnet18_classifies_photographs_as_published(real_data):
     pytest.importorskip("timm")
     try:

@@ -35,6 +35,20 @@ def test_a_module_that_looks_back_only_through_our_layers_streams():
     assert relative_error(target.run(tokens).output, module(tokens)) < 1e-4
 
 
+def test_a_module_that_streams_is_hardened_saved_and_served(tmp_path, monkeypatch):
+    monkeypatch.setattr("antivenom.guard.calibration._STEPS", 0)
+    target = av.wrap(Own(nn.Embedding(5, 20), 5), av.Vocabulary("NACGT"))
+    options = {"defences": ["robust", "trajectory"], "probes": ["isolation"], "steps": 3}
+    av.harden(target, corpora.write_dna(tmp_path / "dna.csv"), tmp_path / "out", **options)
+    model, tokens = av.load(tmp_path / "out", into=target), torch.tensor([[1, 2, 3, 4]])
+    assert model.space.table.equal(model.module.encoder.weight) and not model.space.table.equal(target.space.table)
+    with av.Streams(model) as streams:
+        stream = streams.open("ann").stream
+        *_, reply = (streams.feed("ann", stream, step, text=text, top=0) for step, text in enumerate(("ac", "GT")))
+    assert reply.position == 4 and "trajectory" in reply.scores
+    assert relative_error(torch.tensor(reply.outputs[0].values), model.run(tokens).output[0, -1]) < 1e-5
+
+
 def test_a_module_that_pools_is_not_offered_as_a_stream():
     target = av.wrap(Own(nn.Linear(3, 20), 1, lambda y: y.mean(1)), av.SeriesSpace(3))
     assert Tier.STREAMABLE not in target.tiers and not failed(target)

@@ -41,10 +41,10 @@ def calibrate_monitors(
         changes, anchors = monitors.window_changes(values, start, anchors)
         largest, kept = largest.maximum(changes.amax((0, 1))), [*kept, values[:, -1]]
     spread, centre = torch.std_mean(torch.cat(kept), 0)
-    spread = spread + _FLOOR * spread.median() + 1e-12
+    spread = _floored(spread)
     watched = Watched(entries=entries, centre=centre.tolist(), spread=spread.tolist())
     if Defence.TRAJECTORY in names:
-        scales = largest + _FLOOR * largest.median() + 1e-12
+        scales = _floored(largest)
         watched = watched.model_copy(update={"trajectory": Trajectory(scales=scales.tolist(), threshold=_UNSET)})
     if Defence.CAPACITY in names:
         watched = watched.model_copy(update={"capacity": _capacity(target, watched, streams, generator)})
@@ -54,6 +54,11 @@ def calibrate_monitors(
         for name, figure in figures.items()
     }
     return watched.model_copy(update=fitted_parts)
+
+
+def _floored(scales: Tensor) -> Tensor:
+    """So that an entry which the data left dead does not alert at the least stir."""
+    return scales + _FLOOR * scales.median().maximum(_FLOOR * scales.mean()) + 1e-12
 
 
 def _slowest(target: Target, streams: Tensor, generator: torch.Generator) -> dict[str, list[tuple[int, int]]]:

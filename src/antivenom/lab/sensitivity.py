@@ -16,7 +16,7 @@ from antivenom.core.target import Target
 from antivenom.data.encoding import Units
 from antivenom.data.in_units import InUnits
 from antivenom.lab.bench import Bench
-from antivenom.measure.amplification import relative_change, row_norms
+from antivenom.measure.amplification import row_norms
 from antivenom.training.batches import Batch
 
 BUDGET, _BANDS = 0.01, 16  # of the input's root mean square
@@ -74,6 +74,6 @@ class Exposure:
         return ball.apply(maximise(moved, ball, steps, generator, -math.inf).delta)
 
     def amplification(self, generator: torch.Generator) -> Tensor:
-        """Per item, under plain PGD, which is at least as strong as any confined to a band."""
+        """Per item, over the mean output. Plain PGD is at least as strong as any that is confined to a band."""
         after, before = (self.signal(self.output(each)) for each in (self.attacked(None, 4, generator), self.clean))
-        return relative_change(after, before) / BUDGET
+        return row_norms(after - before) / row_norms(before).mean() / BUDGET

@@ -64,6 +64,9 @@ class ModuleTarget:
         passage = Passage(self._checked_carry(carry), record, edits)
         with passage.segment(mask):
             output = self._output(given if inputs is None else self.embed(given), inputs)
+        if streams:
+            read = torch.full([len(given)], given.shape[1]) if mask is None else mask.sum(1)
+            passage.carried["position"] = passage.resume("position", read, read.shape) + read
         output = output[:, positions] if self.goal is Goal.NEXT else output
         return Run(output, Carry(passage.carried) if streams else None, passage.finish(), passage.followed())
 

@@ -75,13 +75,16 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     seen = observe(setting, attacks, _SWEEP_SHARE_OF_TIME)
     # A very short sequence may have no frequency in the band, so that nothing changes.
     spectral, plain = (o.attacked.measures["amplification"].nan_to_num() for o in seen.outcomes if o.size == SHARES[0])
+    # Near a tie the logits are nearly zero, and that one item's ratio would swamp a plain mean.
+    sizes = torch.cat([row_norms(scene.task.signal(scene.clean_output)) for scene in setting.scenes()])
+    spectral, plain = spectral * sizes, plain * sizes
     by_band = [mean_interval(column) for column in gains.T]
     metrics = {
         "peak_band_gain": by_band[peak],
         "peak_band_gain_from_gradients": mean_interval(from_gradients[:, peak]),
         "jacobian_gain": mean_interval(largest),
-        "spectral_amplification": mean_interval(spectral),
-        "plain_amplification": mean_interval(plain),
+        "spectral_amplification": ratio_interval(spectral, sizes),
+        "plain_amplification": ratio_interval(plain, sizes),
         "spectral_over_plain": ratio_interval(spectral, plain),
     }
     ratio = metrics["spectral_over_plain"]
