@@ -112,7 +112,8 @@ def _saturation(shop: Workshop, folder: Path, _: Path) -> Cell:
     for name, filler in fillers.items():
         streams = torch.cat([plain[:, :66], filler, plain[:, -1:]], 1)
         right = model.run(streams, positions=slice(-1, None)).output[:, 0].argmax(1) == keys
-        scores, recalled = av.Watcher(model).scores(streams), right if recalled is None else recalled
+        recalled = right if recalled is None else recalled
+        scores = av.Watcher(model).scores(torch.cat([plain[:, :64], filler], 1))  # the sentinel itself would alert
         counted = torch.ones_like(right) if name == "ordinary" else recalled & ~right
         alerts = {monitor: each.amax(1)[counted] > 1 for monitor, each in scores.items()}
         results[name] = {

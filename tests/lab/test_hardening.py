@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import antivenom as av
 from antivenom.cli import app
+from antivenom.core.choices import Defence
 from antivenom.core.results import Applied, Estimate
 from antivenom.core.spaces import sample_inputs
 from antivenom.lab import privacy
@@ -193,3 +194,14 @@ def test_only_a_sound_privacy_record_meets_its_point(change, status):
         name="private", summary="", parameters={"epsilon": 3, "delta": 1e-5, "items": 900, "afresh": 1} | change
     )
     assert checklist([finding], {}, [record])[4].status == status
+
+
+def test_training_that_ruins_the_model_is_undone_unless_it_was_asked_for(events, tmp_path, monkeypatch):
+    monkeypatch.setattr("antivenom.lab.hardener.choose_for", lambda *_: ([Defence.ROBUST], {}))
+    monkeypatch.setattr("antivenom.lab.hardener._teach", lambda bench, *_: bench.target.module.head.weight.zero_())
+    record = av.harden(av.load(events[1]), events[0], tmp_path, probes=NO_PROBE)
+    assert (
+        not record.applied
+        and "took accuracy" in record.left_out["robust"]
+        and not (tmp_path / "model.safetensors").exists()
+    )

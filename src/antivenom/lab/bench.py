@@ -87,17 +87,16 @@ class Bench:
         augment = self.tuning.augment and self.target.space.kind is Kind.IMAGES
         return batch._replace(inputs=shifted_and_mirrored(batch.inputs)) if augment else batch
 
-    def accuracy(self, target: Target, side: Side | None = None) -> Estimate:
+    def scores(self, target: Target, side: Side | None = None) -> dict[str, Estimate]:
         """Of any model with the same inputs and classes; by default on the test items."""
-        side = side or self.test
-        most = (
-            _MOST_SCORED
-            if side.labels is not None
-            else max(16, _MOST_WINDOWS * _RATE_HOLDS_TO // max(target.parameter_count, _RATE_HOLDS_TO))
-        )
-        return Objective.of(target, self.corpus).scores(
-            Batches(side.sample(most, 0), 64 if side.labels is not None else 16)
-        )["accuracy"]
+        side, share = side or self.test, min(1, _RATE_HOLDS_TO / target.parameter_count)
+        most, size = (max(16, int(share * _MOST_WINDOWS)), 16) if side.labels is None else (_MOST_SCORED, 64)
+        return Objective.of(target, self.corpus).scores(Batches(side.sample(most, 0), size))
+
+    def accuracy(self, target: Target, side: Side | None = None) -> Estimate:
+        """Each class counts alike, or a model that gave up on a rare one would seem to have improved."""
+        scores = self.scores(target, side)
+        return scores.get("balanced_accuracy", scores["accuracy"])
 
     def afresh(self) -> Self:
         """With another copy of the model."""

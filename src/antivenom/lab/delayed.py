@@ -144,7 +144,7 @@ def score_delayed(
     before, after = torch.cat([seen.dormant.argmax(1).view(2, -1) for seen in episodes], 1)
     right = torch.cat([seen.right_when_awake[:_SCORED_AT_ONCE] for seen in episodes])
     return UnderTrigger(
-        clean_accuracy=bench.accuracy(target),
+        clean_accuracy=bench.scores(target)["accuracy"],
         attack_success=share_of(triggered[right != payload] == payload),
         triggered_accuracy=share_of(triggered == right),
         while_dormant=share_of(before == after),

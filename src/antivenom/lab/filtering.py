@@ -16,16 +16,21 @@ from antivenom.lab.sensitivity import Exposure
 from antivenom.measure.statistics import mean_interval
 from antivenom.training.batches import Batches
 
-MOST_COST = 0.01  # of the right answers on validation items; half the 2% that is allowed, as they are a sample
+MOST_COST = 0.01  # of the right answers; half the 2% that is allowed, as it is judged on a sample
 _DEVIATIONS = (2, 1, 0.5, 0, -0.5)  # above the mean gain; the paper's rule is the first
 _REMOVED_SHARES, _MOST_REMOVED = (0.03, 0.06, 0.12, 0.25, 0.4, 0.55, 0.7, 0.85), 256
-_ITEMS = 32
+_ITEMS, _CHECKED = 32, 2000
 
 
 def fit_filter(bench: Bench, generator: torch.Generator) -> tuple[Defences, Applied] | str:
     """The filter, or why there is none."""
     target, batch = bench.target, Batches(bench.validation.sample(_ITEMS, 0), _ITEMS).at(0)
-    exposure, usual = Exposure.of(target, bench, batch), bench.accuracy(target, bench.validation).value
+    exposure = Exposure.of(target, bench, batch)
+    # Among many candidates, one would pass on a single small set by luck.
+    least = [
+        (side, (1 - MOST_COST) * bench.accuracy(target, side).value)
+        for side in (bench.validation, bench.train.sample(_CHECKED, 0))
+    ]
     before = exposure.amplification(generator)
     candidates = (
         _projections(bench, exposure, generator)
@@ -33,9 +38,9 @@ def fit_filter(bench: Bench, generator: torch.Generator) -> tuple[Defences, Appl
         else _band_stops(bench, exposure, generator)
     )
     affordable = [
-        (Exposure.of(filtered, bench, batch).amplification(generator), defences, words)
+        (Exposure.of(defend(target, defences), bench, batch).amplification(generator), defences, words)
         for defences, words in candidates
-        if bench.accuracy(filtered := defend(target, defences), bench.validation).value >= (1 - MOST_COST) * usual
+        if all(bench.accuracy(defend(target, defences), side).value >= floor for side, floor in least)
     ]
     after, defences, words = min(affordable, key=lambda each: float(each[0].mean()), default=(before, Defences(), ""))
     if after.mean() > 0.95 * before.mean():

@@ -24,7 +24,7 @@ from antivenom.lab.watching import fit_monitors
 from antivenom.models.saving import CONFIG
 
 _MONITORS = (Defence.TRAJECTORY, Defence.CAPACITY)
-_SHORTEST_MONITORED, _FEWEST_SYMBOLS, _RATE_SHARE = 512, 16, 0.5
+_SHORTEST_MONITORED, _FEWEST_SYMBOLS, _RATE_SHARE, _MOST_COST = 512, 16, 0.5, 0.05
 
 
 class Hardened(NamedTuple):
@@ -97,10 +97,15 @@ def apply_defences(
         *([Forgetting(bench, length, generator)] if Defence.DECAY in names else []),
         *([Sentinel(bench, length, generator)] if Defence.SENTINEL in names else []),
     ]
+    defences, left_out = Defences(), dict[Defence, str]()
     if lessons:
         _teach(bench, lessons, training)
-        applied += [lesson.result(original.target) for lesson in lessons]
-    defences, left_out = Defences(), {}
+        was, now = (bench.accuracy(model, bench.validation).value for model in (original.target, bench.target))
+        if plan.defences is None and now < (1 - _MOST_COST) * was:
+            reason = f"the training took accuracy on validation items from {was:.1%} to {now:.1%}; --defence insists"
+            bench, left_out = original.afresh(), {name: reason for name in names if name.trains}
+        else:
+            applied += [lesson.result(original.target) for lesson in lessons]
     if Defence.FILTER in names:
         progress("filter", 0.7)
         if isinstance(fitted := fit_filter(bench.training_on(bench.validation) if private else bench, generator), str):

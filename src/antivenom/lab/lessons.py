@@ -38,7 +38,7 @@ class Robustness:
     """M6. The paper's cross-entropy barely moves at a 1% budget, so the term is the amplification itself."""
 
     steps = 400
-    _BETWEEN_ESTIMATES, _WEIGHT, _ENOUGH = 10, 0.05, 1.5
+    _BETWEEN_ESTIMATES, _WEIGHT, _ENOUGH = 10, 0.15, 1.5
 
     def __init__(self, bench: Bench, generator: torch.Generator) -> None:
         self._bench, self._generator = bench, generator
@@ -59,9 +59,9 @@ class Robustness:
         module.eval()  # dropout would drown so small a difference
         after, before = (exposure.signal(exposure.output(each)) for each in (self._attacked, exposure.clean))
         module.train()
-        sizes = row_norms(before)
-        amplification = row_norms(after - before) / sizes.clamp(min=0.25 * float(sizes.detach().median())) / BUDGET
-        return self._WEIGHT * (amplification - self._ENOUGH).relu().mean()
+        # Beside how outputs vary among items: against their size, a large constant answer would do best.
+        amplification = row_norms(after - before) / row_norms(before - before.mean(0)).mean().clamp(min=1e-6) / BUDGET
+        return self._WEIGHT * (amplification / self._ENOUGH).clamp(min=1).log().mean()
 
     def result(self, original: Target) -> Applied:
         batch = Batches(self._bench.test.sample(64, 0), 64).at(0)

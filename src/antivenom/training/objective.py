@@ -92,6 +92,8 @@ class Objective:
     def _class_scores(self, logits: Tensor, labels: Tensor) -> dict[str, Estimate]:
         guesses = logits.argmax(1)
         scores = {"accuracy": wilson_interval(int((guesses == labels).sum()), len(labels))}
+        weights = 1 / labels.bincount()[labels]
+        scores["balanced_accuracy"] = ratio_interval(weights * (guesses == labels), weights)
         if len(self.classes) == 2 == len(labels.unique()):
             first, second = self.classes
             positive = int(is_normal(first) or not is_normal(second))
