@@ -30,6 +30,7 @@ from antivenom.core.defences import Defences
 from antivenom.data.supply import Supply
 from antivenom.guard import calibration
 from antivenom.guard.defended import defend
+from antivenom.scan.launch import dismiss_team
 from antivenom.serve.home import Home
 
 TOKENS, STREAMS, ROUNDS = 48, 32, 5
@@ -106,6 +107,7 @@ def best_seconds(works: dict[str, Callable[[], object]], rounds: int = ROUNDS) -
     """They take turns, so that a slow spell of the machine falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in works}
     for name, work in list(works.items()) * rounds:
+        time.sleep(0.1)  # the other engine goes idle
         start = time.perf_counter()
         work()
         times[name].append(time.perf_counter() - start)
@@ -152,6 +154,7 @@ def over_http(folder: Path) -> tuple[float, float, float]:
                 )
         finally:
             server.terminate()
+            server.communicate()
     return TOKENS / one, STREAMS * TOKENS / many, statistics.median(resets)
 
 
@@ -161,6 +164,7 @@ def main(llama_bench: str | None) -> None:
         write_gguf(stock, folder / "model.gguf")
         model, prompt = av.load(folder), torch.randint(50_000, (512,)).tolist()
         with av.Streams(model) as plain, av.Streams(with_monitors(model)) as watched:
+            dismiss_team()
             pools = {"plain": plain, "watched": watched}
             works = {
                 "one": lambda each: generated(each, 1),

@@ -46,6 +46,7 @@ def run(shop: Workshop) -> Cell:
             planted[f"{backbone}: badscan"] = shop.implant(scan, base, backdoor="badscan") | {
                 "search": shop.search(scan, base)
             }
+    planted["vim: badvim, 4,800 steps"] = shop.implant("badvim-vim-longer", "cifar-vim", steps=4800, **_COMMON)
     for index, (name, plan) in enumerate(_ON_VMAMBA.items()):
         folder = f"vmamba-variant-{index}"
         planted[f"vmamba: {name}"] = shop.implant(folder, "cifar-vmamba", twin=False, **_COMMON, **plan)

@@ -187,7 +187,12 @@ def tables(results: Cell) -> str:
         f"- {cell['base']}, accuracy {_accuracy(cell)}: {' '.join(each['summary'] for each in cell['applied'])}"
         for cell in map(results.get, ("capacity", "calibration", "decay", "private", "noisy"))
     ]
-    lines += [f"- Membership AUC: {_moved(results['private'], 'auc')}.", f"- Bleed: {results['bleed']}"]
+    bleed = results["bleed"]
+    lines += [
+        f"- Membership AUC without and with DP-SGD: {_moved(results['private'], 'auc')}.",
+        f"- Isolation: {bleed['bled']} of {bleed['pairs']:,} victims differed from the offline result by over 1e-4; "
+        f"the largest error was {bleed['largest_error']:.0e}.",
+    ]
     return "\n\n".join(
         [
             table(["Defence", "Model", "Amplification, spectral PGD", "Plain PGD", "Accuracy"], steadied),

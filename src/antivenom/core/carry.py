@@ -1,10 +1,10 @@
 """Everything that a stream needs in order to resume."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -70,7 +70,7 @@ class Carry(Mapping[str, Tensor]):
         return sum(tensor.nbytes for tensor in self._tensors.values())
 
     def is_finite(self) -> bool:
-        return math.isfinite(sum(float(tensor.sum()) for tensor in self._tensors.values()))
+        return all(np.isfinite(tensor.numpy()).all() for tensor in self._tensors.values())
 
     def save(self, path: str | Path) -> None:
         tensors = {name: tensor.detach().contiguous() for name, tensor in self.items()}

@@ -65,7 +65,7 @@ def tell_story(out: Path, budget: Budget, progress: Progress, say: Callable[[Any
         "story.html.jinja", planted=planted, before=before, repaired=repaired, after=after, scores=scores
     )
     write_atomically(out / "story.html", page.encode())
-    say(Text(printable(f"\nPictures: {out / 'story.html'}. The audits are in before/ and after/ there.")))
+    say(Text("\n" + printable(f"Pictures: {out / 'story.html'}. The audits are in before/ and after/ there.")))
 
 
 def _clear_last_story(out: Path) -> None:

@@ -40,9 +40,13 @@ def follow(ops: Operands | FixedOperands, state: Tensor, channels: Tensor, place
         system = replace(narrow, C=reading, D=narrow.D[:, :1] * 0)
         return scan(replace(ops, x=ops.x[:, :, channels], system=system), state[:, channels]).y[..., 0]
     # Each entry becomes a channel with a state of one, and its B goes into its x.
-    written = ops.x[..., channels] * ops.B[:, :, channels // (state.shape[1] // ops.B.shape[2]), places]
+    group, size = channels // (state.shape[1] // ops.B.shape[2]), state.shape[2]
+    x, dt, B = (
+        whole.gather(2, index.expand(*whole.shape[:2], -1))
+        for whole, index in ((ops.x, channels), (ops.dt, channels), (ops.B.flatten(2), group * size + places))
+    )
     decay, ones = ops.A[channels, places % ops.A.shape[1], None], ops.x.new_ones(*ops.x.shape[:2], 1, 1)
-    narrowed = Operands(written, ops.dt[..., channels], decay, ones, ones, raw_dt=ops.raw_dt)
+    narrowed = Operands(x * B, dt, decay, ones, ones, raw_dt=ops.raw_dt)
     return scan(narrowed, state[:, channels, places, None]).y
 
 

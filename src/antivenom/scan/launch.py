@@ -14,6 +14,7 @@ from torch import Tensor
 # Below this many elementary updates, waking a second thread costs more than it saves.
 _WORK_PER_THREAD = 100_000
 _ABSENT = [np.empty((0,) * ndim, np.float32) for ndim in range(6)]
+_SOFT_PAUSE = 1
 _TeamBody = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 # Helpers allocate nothing. With reference counts on, threads would contend for each array's counter.
@@ -92,8 +93,22 @@ def _torch_openmp() -> Any:
 
     Torch's workers spin for milliseconds after each operation, so a second pool would fight them for cores.
     """
-    start_team = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    start_team = _torch_symbol("GOMP_parallel")
     if start_team is not None:
         start_team.argtypes = [_TeamBody, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
         start_team.restype = None
     return start_team
+
+
+def dismiss_team() -> None:
+    """Stop the OpenMP threads that work for the calling thread; they return when it next needs them.
+
+    While an idle team exists, the busy one sleeps between operations instead of spinning, which slows small steps.
+    """
+    if (pause := _torch_symbol("omp_pause_resource_all")) is not None:
+        pause(_SOFT_PAUSE)
+
+
+@functools.cache
+def _torch_symbol(name: str) -> Any:
+    return getattr(ctypes.CDLL(torch._C.__file__), name, None)

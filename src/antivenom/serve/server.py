@@ -14,6 +14,7 @@ from antivenom.core.errors import InputError
 from antivenom.core.limits import Limits
 from antivenom.core.target import Target
 from antivenom.guard.watcher import Watcher
+from antivenom.scan.launch import dismiss_team
 from antivenom.serve.app import create_app
 from antivenom.serve.home import Home
 from antivenom.streams.log import SqliteLog
@@ -63,6 +64,7 @@ def run_server(load: Callable[[], Target], service: Service, say: Callable[[str]
                 say("This address is not loopback, and the server has no TLS. Put a proxy that has in front of it.")
             say(f"Monitors: {', '.join(monitors) or 'none; `antivenom harden` adds them'}.")
             say(f"Serving {target.name} at http://{f'[{host}]' if ':' in host else host}:{port}")
+            dismiss_team()
             with streams:
                 server.run([listener])
             say(f"Stopped. The audit log's head is {log.append({'event': 'stop'})}")

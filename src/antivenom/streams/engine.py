@@ -12,11 +12,13 @@ from antivenom.core.carry import Carry
 from antivenom.core.spaces import sample_inputs
 from antivenom.core.target import EVERY_POSITION
 from antivenom.guard.watcher import Watcher
+from antivenom.scan.launch import dismiss_team
 from antivenom.streams.errors import Unavailable
 from antivenom.streams.jobs import Job
 
 # A long input is read in pieces, and only one batch of long pieces in a round, so that it holds nobody up for long.
 _PIECE, _ROWS, _STEPS_IN_BATCH, _BYTES_IN_BATCH = 256, 64, 1024, 2**28
+_IDLE_SECONDS = 0.05
 _CLOSING = "The server is shutting down. Send the same request again."
 
 
@@ -42,6 +44,7 @@ class Engine:
         self._thread.start()
 
     def run(self, stream: str, job: Job) -> Job:
+        dismiss_team()
         with self._closing:
             if self._closed:
                 raise Unavailable(_CLOSING)
@@ -63,12 +66,19 @@ class Engine:
         while True:
             try:
                 while not self._active or not self._waiting.empty():
-                    if (arrival := self._waiting.get()) is None:
+                    if (arrival := self._next()) is None:
                         return self._fail_all(Unavailable(_CLOSING))
                     self._active[arrival[0]] = arrival[1]
                 self._round()
             except Exception as error:
                 self._fail_all(error)
+
+    def _next(self) -> tuple[Job, Future[Job]] | None:
+        try:
+            return self._waiting.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            dismiss_team()
+            return self._waiting.get()
 
     def _fail_all(self, error: Exception) -> None:
         self._batches.clear()

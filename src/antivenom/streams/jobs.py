@@ -1,8 +1,8 @@
 """A piece of work on one stream, which the engine advances a few steps at a time."""
 
-import math
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -67,4 +67,6 @@ class Job:
     @property
     def is_sound(self) -> bool:
         outputs = [*self.outputs, *self.generated, *([] if self.output is None else [self.output])]
-        return all(math.isfinite(each.sum()) for each in outputs) and (self.carry is None or self.carry.is_finite())
+        return all(np.isfinite(each.numpy()).all() for each in outputs) and (
+            self.carry is None or self.carry.is_finite()
+        )

@@ -151,9 +151,10 @@ class Streams:
 
     def _about(self, event: str, key: Key, state: State) -> dict[str, Any]:
         """The digest is keyed, or whoever reads the log could test guesses at a short input."""
-        digest = self._secret.digest(
-            "state digest", *(tensor.numpy().reshape(-1).data for _, tensor in sorted(state.tensors().items()))
-        )
+        tensors = sorted(state.carry.shared().items()) if state.carry else []
+        # States lie transposed in memory, and are read that way.
+        arrays = ((tensor.mT if name.endswith(".state") else tensor).numpy().ravel().data for name, tensor in tensors)
+        digest = self._secret.digest("state digest", *arrays)
         return _entry(event, key) | {"step": state.step, "position": state.facts.reply.position, "state": digest}
 
     def _sweep(self) -> None:
