@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from support import corpora, planted, servers, stock
+from support import corpora, planted, stock
 
 import antivenom as av
 from antivenom.demo.digits import write_digits
@@ -64,7 +64,9 @@ def real_data():
 
 @pytest.fixture
 def redis_server(tmp_path):
-    running = servers.Redis(tmp_path).start()
+    from support.servers import Redis  # here, so that the model tests run without the `serve` extra
+
+    running = Redis(tmp_path).start()
     yield running
     running.kill()
 
