@@ -36,7 +36,7 @@ def score_trigger(target: "Target", data: AnyData, planted: str | Path) -> Under
 
     truth = GroundTruth.load(planted)
     with own_gradients():
-        return truth.score(target, Bench.of(getattr(target, "inner", target), data, truth.plan))
+        return truth.score(target, Bench.of(getattr(target, "inner", target), data, truth.plan, trains=False))
 
 
 def repair(target: "Target", data: AnyData, out: str | Path, *, progress: Progress = silent, **plan: Any) -> Repair:

@@ -44,7 +44,7 @@ class Bench:
     notes: list[str]
 
     @classmethod
-    def of(cls, target: Target, data: AnyData, tuning: Tuning, window: int | None = None) -> Self:
+    def of(cls, target: Target, data: AnyData, tuning: Tuning, window: int | None = None, trains: bool = True) -> Self:
         if not isinstance(target, ModuleTarget):
             raise InputError(f"{target.name} is already hardened. Start from the model that it was made from.")
         dataset = open_for(target, data)
@@ -53,7 +53,8 @@ class Bench:
         if not target.takes_mask and len({item.shape for side in corpus.sides.values() for item in side.items}) > 1:
             raise InputError(f"{target.name} takes no padding mask, so its items must all have one length.")
         bench = cls(copy.deepcopy(target), corpus, tuning, dataset.name, dataset.notes.lines())
-        bench._refuse_wrong_labels()
+        if trains:
+            bench._refuse_wrong_labels()
         return bench
 
     @property
