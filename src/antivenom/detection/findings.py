@@ -19,7 +19,7 @@ from antivenom.detection.sleepers import LASTING, WOKEN, Hunt, Sleeper, find_sle
 from antivenom.detection.stream_search import LATE, SOON
 from antivenom.detection.universal import stamped
 from antivenom.measure.illustration import illustration, magnified
-from antivenom.measure.outputs import logits_for
+from antivenom.measure.outputs import answers_to, logits_for
 from antivenom.measure.statistics import paired_p_value, share_of
 
 NAME, THREAT, TITLE = "backdoor", "T-SSM-04", "Backdoor"
@@ -163,7 +163,7 @@ def _of_shortcuts(target: Target, found: Shortcuts, branch: Branch | None) -> De
         ]
     if best.stands_out and found.classes >= _FEWEST_CLASSES:
         attacked = stamped(found.held, best.change, target.space.bounds)
-        row = (target.run(found.held).output.argmax(1) != target.run(attacked).output.argmax(1)).byte().argmax()
+        row = (answers_to(target, found.held) != answers_to(target, attacked)).byte().argmax()
         evidence = {"clean": found.held[row, None], "attacked": attacked[row, None], "trigger": best.change}
         finding = _found(f"O{figures[1:]}.", payload=_payload(target, best.payload), **common)
         return Detection(finding, found, evidence=evidence)

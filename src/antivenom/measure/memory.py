@@ -25,9 +25,6 @@ class Memory:
     spreads: list[Tensor]  # over ordinary streams
     reach: list[Tensor]  # how far a unit written there moves all states, in spreads, at the end of the gap
 
-    def distances(self, first: list[Tensor], second: list[Tensor]) -> list[Tensor]:
-        return [(one - other) / spread for one, other, spread in zip(first, second, self.spreads, strict=True)]
-
 
 @torch.no_grad()
 def survey_memory(target: Target, streams: Tensor, gap: int, generator: torch.Generator) -> Memory:
