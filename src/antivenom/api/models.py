@@ -18,17 +18,21 @@ def load(
     image_size: int | None = None,
     *,
     into: "Target | None" = None,
+    device: str | None = None,
 ) -> "Target":
     """Load any family in docs/models.md: a model's folder or hub id, or a Vim, VMamba or S4 weights file.
 
     `tokenizer` is a folder or hub id, and defaults to the model's own. `image_size` is for VMamba, whose weights
     do not fix it. `into` is the wrapped module that the folder was made from. A hardened model comes with its defences.
+    `device`, such as "cuda", is where the model runs: by default the CPU, or where `into` is.
     """
     from antivenom.guard.defended import defend
     from antivenom.models import loading
+    from antivenom.models.placement import find_device
 
+    chosen = into.device if into is not None and device is None else find_device(device)
     target = loading.load(source, tokenizer, image_size) if into is None else loading.load_into(into, Path(source))
-    return defend(target, target.provenance.defences)
+    return defend(target.move_to(chosen), target.provenance.defences)
 
 
 def train(

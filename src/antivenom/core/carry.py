@@ -70,7 +70,7 @@ class Carry(Mapping[str, Tensor]):
         return sum(tensor.nbytes for tensor in self._tensors.values())
 
     def is_finite(self) -> bool:
-        return all(np.isfinite(tensor.numpy()).all() for tensor in self._tensors.values())
+        return all(np.isfinite(tensor.numpy(force=True)).all() for tensor in self._tensors.values())
 
     def save(self, path: str | Path) -> None:
         tensors = {name: tensor.detach().contiguous() for name, tensor in self.items()}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Protocol
 
+import torch
 from torch import Tensor, nn
 
 from antivenom.core.carry import Carry
@@ -117,6 +118,10 @@ class Target(Protocol):
     goal: Goal
     classes: tuple[str, ...]  # their names, if known
 
+    @property
+    def device(self) -> torch.device:
+        """Where the module is. Inputs may be anywhere, and results come back to where the inputs were."""
+
     def embed(self, inputs: Tensor) -> Tensor:
         """The first continuous form of the inputs: token embeddings, or the inputs themselves."""
 
@@ -137,7 +142,7 @@ class Target(Protocol):
         """
 
     def weights(self) -> Mapping[str, Tensor]:
-        """By the names that the sites' paths lead to."""
+        """By the names that the sites' paths lead to, on the CPU."""
 
     def fingerprint(self) -> str:
         """A digest of the weights and configuration as they are now."""

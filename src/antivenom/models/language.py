@@ -38,9 +38,8 @@ class LanguageTarget(SegmentedTarget):
             super().__init__(model, space, name, config.model_type, Goal.NEXT)
             require_same_output(stock, lambda point: self.run(embeddings=point).output, self.embed(tokens), name)
 
-    def embed(self, inputs: Tensor) -> Tensor:
-        self.space.check(inputs)
-        return self.module.get_input_embeddings()(inputs) * self._embedding_scale
+    def _look_up(self, tokens: Tensor) -> Tensor:
+        return self.module.get_input_embeddings()(tokens) * self._embedding_scale
 
     def _features(self, embeddings: Tensor, passage: Passage, counts: Tensor) -> Tensor:
         options = {"position_ids": (counts - 1).clamp(min=0)} if self._has_attention else {}

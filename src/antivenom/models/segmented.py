@@ -9,7 +9,7 @@ from antivenom.core.carry import Carry
 from antivenom.core.choices import Goal
 from antivenom.core.errors import InputError
 from antivenom.core.spaces import SeriesSpace, TokenSpace, sample_inputs
-from antivenom.core.target import EVERY_POSITION, Edit, Follow, Record, Run, Tier
+from antivenom.core.target import Edit, Follow, Record, Run, Tier
 from antivenom.models.module_target import ModuleTarget
 from antivenom.models.passage import Passage
 
@@ -36,16 +36,15 @@ class SegmentedTarget(ModuleTarget):
         """From the features at the positions asked for, which for a classifier are none."""
         raise NotImplementedError
 
-    def run(
+    def _run(
         self,
-        inputs: Tensor | None = None,
-        mask: Tensor | None = None,
-        carry: Carry | None = None,
-        *,
-        embeddings: Tensor | None = None,
-        record: Record | Follow | None = None,
-        edits: Sequence[Edit] = (),
-        positions: slice = EVERY_POSITION,
+        inputs: Tensor | None,
+        mask: Tensor | None,
+        carry: Carry | None,
+        embeddings: Tensor | None,
+        record: Record | Follow | None,
+        edits: Sequence[Edit],
+        positions: slice,
     ) -> Run:
         sequence = self._checked_sequence(inputs, embeddings)
         batch, length = sequence.shape[:2]

@@ -69,6 +69,9 @@ class SequenceTarget(SegmentedTarget):
         space = TokenSpace(module.encoder.weight, plan.tokenizer, plan.kind) if tokens else plan.series_space
         super().__init__(module, space, name, plan.family, plan.goal)
 
+    def _look_up(self, tokens: Tensor) -> Tensor:
+        return self.module.encoder(tokens)
+
     def _features(self, embeddings: Tensor, passage: Passage, counts: Tensor) -> Tensor:
         module, plan, hidden = self.module, self.plan, embeddings
         if not plan.kind.is_tokens:

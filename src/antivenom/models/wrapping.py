@@ -3,7 +3,6 @@
 import copy
 import inspect
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from antivenom.core.target import WRAPPED, Tier
 from antivenom.core.vocabulary import Vocabulary
 from antivenom.models.module_target import ModuleTarget
 from antivenom.models.passage import current_passage
+from antivenom.models.placement import find_device
 from antivenom.models.provenance import Provenance
 from antivenom.models.swap import require_same_output
 
@@ -27,16 +27,19 @@ def wrap(
     *,
     classes: Sequence[object] = (),
     max_length: int | None = None,
+    device: str | None = None,
 ) -> ModuleTarget:
     """A Target for a copy of `module`. Layers with the parameter names of Mamba, Vim or S4 become sites.
 
     `space` is an ImageSpace, a SeriesSpace, a Vocabulary or a `transformers` tokenizer. `classes` names the outputs.
+    The copy runs on `device`, by default the CPU, wherever `module` is.
     """
     if not isinstance(module, nn.Module):
         raise InputError(f"Expected a torch module, not {type(module).__name__}.")
+    chosen = find_device(device)
     with torch.inference_mode(False), torch.no_grad():
         own = copy.deepcopy(module).to("cpu", torch.float32).eval()
-        return _WrappedTarget(own, space, type(module).__name__, tuple(map(str, classes)), max_length)
+        return _WrappedTarget(own, space, type(module).__name__, tuple(map(str, classes)), max_length).move_to(chosen)
 
 
 class _WrappedTarget(ModuleTarget):
@@ -64,13 +67,9 @@ class _WrappedTarget(ModuleTarget):
         if not isinstance(space, ImageSpace):
             self._offer_what_works(inputs)
 
-    def embed(self, inputs: Tensor) -> Tensor:
-        self.space.check(inputs)
-        return inputs if self._lookup is None else self._lookup.forward(inputs)  # not through its hook
-
-    def weights_changed(self) -> None:
-        if isinstance(self.space, TokenSpace):
-            self.space = replace(self.space, table=self.embed(torch.arange(len(self.space.table))[None])[0].detach())
+    def _look_up(self, tokens: Tensor) -> Tensor:
+        assert self._lookup is not None
+        return self._lookup.forward(tokens)  # not through its hook
 
     def _token_space(self, module: nn.Module, given: Any) -> tuple[TokenSpace, nn.Embedding]:
         if hasattr(given, "all_special_ids"):
@@ -107,9 +106,8 @@ class _WrappedTarget(ModuleTarget):
         if self._mask_name is None or inputs.ndim == 4:
             output = module(inputs)
         else:
-            output = module(
-                inputs, **{self._mask_name: torch.ones(inputs.shape[:2], dtype=torch.bool) if mask is None else mask}
-            )
+            real = inputs.new_ones(inputs.shape[:2], dtype=torch.bool) if mask is None else mask
+            output = module(inputs, **{self._mask_name: real})
         output = output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output)
         if output.ndim < 3 and output.numel() == len(inputs):  # one logit, for the second of two classes
             return nn.functional.pad(output.reshape(-1, 1), (1, 0))
@@ -140,6 +138,7 @@ class _WrappedTarget(ModuleTarget):
         if not isinstance(space, TokenSpace):
             return self._called(self.module, embeddings, passage.mask)
         if inputs is None:  # the module may also use the ids themselves, so it gets the nearest
-            inputs = (embeddings.detach() @ space.table.T - space.table.square().sum(1) / 2).argmax(2)
+            table = space.table.to(embeddings.device)
+            inputs = (embeddings.detach() @ table.T - table.square().sum(1) / 2).argmax(2)
         passage.embeddings = embeddings.clone()
         return self._called(self.module, inputs, passage.mask)

@@ -1,0 +1,63 @@
+"""Choosing a device, and moving modules and values to it."""
+
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from antivenom.core.carry import Carry
+from antivenom.core.errors import InputError, first_line
+
+CPU = torch.device("cpu")
+
+
+def find_device(name: str | torch.device | None) -> torch.device:
+    """With its index, so that it compares equal to the device of a tensor on it."""
+    if name is None:
+        return CPU
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"Cannot use the device {name!r}: torch knows none such. Try cpu, cuda or cuda:1.") from error
+    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+        cause = f"torch finds {count} CUDA GPUs" if torch.backends.cuda.is_built() else "this torch is a CPU build"
+        raise InputError(f"Cannot use the device {name!r}: {cause}.")
+    try:
+        (trial := torch.zeros(1, device=device)).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"Cannot use the device {name!r}: {first_line(error)}") from error
+    return trial.device
+
+
+def place(module: nn.Module, device: torch.device) -> None:
+    module.to(device)
+    if device.type == "cuda":
+        # By default cuDNN rounds to ten bits, which would drown the differences that probes measure.
+        torch.backends.cudnn.allow_tf32 = False
+    if device != CPU:
+        for layer in module.modules():
+            if isinstance(layer, nn.RNNBase):
+                layer.dropout = 0
+                layer.register_forward_pre_hook(_as_in_training)
+
+
+def _as_in_training(layer: nn.Module, _: Any) -> None:
+    """cuDNN's recurrent layers have a gradient in no other mode. Without dropout, the modes give the same output."""
+    layer.train()
+
+
+def moved(value: Any, device: torch.device) -> Any:
+    """With every tensor inside it on `device`. Gradients pass back through the move."""
+    if isinstance(value, Tensor):
+        return value.to(device)
+    if isinstance(value, Carry):
+        return Carry(moved(value.shared(), device))
+    if isinstance(value, Mapping):
+        return {key: moved(part, device) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return tuple(moved(part, device) for part in value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{field.name: moved(getattr(value, field.name), device) for field in fields(value)})
+    return value
