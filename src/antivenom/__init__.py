@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from antivenom.api.models import train as train
     from antivenom.auditing.evidence import replay as replay
     from antivenom.auditing.probe import Probe as Probe
+    from antivenom.cluster.jobs import spread as spread
+    from antivenom.cluster.shipping import Shipped as Shipped
     from antivenom.core.carry import Carry as Carry
     from antivenom.core.checks import check_target as check_target
     from antivenom.core.data import Data as Data
@@ -65,6 +67,7 @@ _HOMES = {
     "Report": "report.assessment",
     "SeriesSpace": "core.spaces",
     "Serving": "core.serving",
+    "Shipped": "cluster.shipping",
     "Streams": "streams.pool",
     "Target": "core.target",
     "Vocabulary": "core.vocabulary",
@@ -83,6 +86,7 @@ _HOMES = {
     "score_trigger": "api.backdoors",
     "screen": "api.backdoors",
     "selective_scan": "scan",
+    "spread": "cluster.jobs",
     "train": "api.models",
     "wrap": "models.wrapping",
 }

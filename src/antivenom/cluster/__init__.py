@@ -1,0 +1,1 @@
+"""Running jobs on other machines, through Ray, with no shared file system."""
