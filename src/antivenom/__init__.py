@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from antivenom._version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from antivenom.api.tuning import fine_tune as fine_tune
+    from antivenom.core.results import Estimate as Estimate
     from antivenom.api.auditing import audit as audit
     from antivenom.api.auditing import describe as describe
     from antivenom.api.auditing import held_out as held_out
@@ -53,6 +55,7 @@ _HOMES = {
     "AddToState": "core.target",
     "Carry": "core.carry",
     "Data": "core.data",
+    "Estimate": "core.results",
     "Finding": "core.results",
     "Follow": "core.target",
     "GroundTruth": "lab.ground_truth",
@@ -76,6 +79,7 @@ _HOMES = {
     "check_target": "core.checks",
     "compare": "report.comparison",
     "describe": "api.auditing",
+    "fine_tune": "api.tuning",
     "harden": "api.hardening",
     "held_out": "api.auditing",
     "implant": "api.backdoors",
