@@ -10,6 +10,7 @@ from antivenom.core.choices import Kind
 from antivenom.core.data import AnyData
 from antivenom.core.errors import InputError, settings_of
 from antivenom.report import write_record
+from antivenom.training.ranks import is_first
 
 if TYPE_CHECKING:
     from antivenom.core.target import Target
@@ -25,7 +26,8 @@ def implant(target: "Target", data: AnyData, out: str | Path, *, progress: Progr
 
     with own_gradients():
         planted = run_implant(target, data, settings_of(ImplantPlan, plan), Path(out), progress)
-    write_record(planted, Path(out), "implant")
+    if is_first():
+        write_record(planted, Path(out), "implant")
     return planted
 
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -22,7 +23,10 @@ from antivenom.lab.poisoning import STEPS, poison
 from antivenom.lab.triggers import IN_WORDS, ImageTrigger, baseline_trigger
 from antivenom.measure.illustration import as_heat, illustration, magnified
 from antivenom.models.badscan import plant_badscan
+from antivenom.models.module_target import ModuleTarget
 from antivenom.models.saving import claim_folder, save_target
+from antivenom.training.ranks import is_first
+from antivenom.training.team import as_team, from_first
 
 TWIN = "twin"
 _FEWEST_ITEMS, _FEWEST_OF_CLASS, _SHOWN = 100, 5, 8
@@ -41,32 +45,45 @@ _OPTIONS = {
 
 def run_implant(target: Target, data: AnyData, plan: ImplantPlan, out: Path, progress: Progress) -> Implant:
     plan = _suited(plan, target)
-    claim_folder(out)
+    if is_first():
+        claim_folder(out)
     original = Bench.of(target, data, plan)
     payload = _payload(original, plan)
-    bench, started = original.afresh(), time.monotonic()
-    twinned = plan.twin and plan.backdoor is not Backdoor.BADSCAN
-    trigger, heat = _plant(bench, plan, payload, part_of(progress, 0, 0.5 if twinned else 1))
-    seconds, truth = time.monotonic() - started, GroundTruth(trigger, payload, plan)
-    bench.target.provenance = bench.target.provenance.model_copy(update={"planted": True})
-    truth.save(out)
-    save_target(bench.target, out)
-    models = {"original": original.target, "planted": bench.target}
-    if twinned:
-        twin, rest = original.afresh(), part_of(progress, 0.5, 1)
-        if isinstance(trigger, DelayedTrigger):
-            plant_delayed(twin, plan, trigger, None, rest)
-        else:
-            twin.fit(lambda step: twin.objective.mean_loss(twin.batch(step)), plan.steps or STEPS, rest)
-        save_target(models.setdefault(TWIN, twin.target), out / TWIN)
-    progress("scoring", 1)
+    with as_team(target.device, lambda: (original.corpus.digest, plan, target.fingerprint())):
+        bench, started = original.afresh(), time.monotonic()
+        twinned = plan.twin and plan.backdoor is not Backdoor.BADSCAN
+        trigger, heat = _plant(bench, plan, payload, part_of(progress, 0, 0.5 if twinned else 1))
+        seconds, truth = time.monotonic() - started, GroundTruth(trigger, payload, plan)
+        bench.target.provenance = bench.target.provenance.model_copy(update={"planted": True})
+        from_first(lambda: truth.save(out))
+        from_first(lambda: save_target(bench.target, out))
+        models = {"original": original.target, "planted": bench.target}
+        if twinned:
+            models[TWIN] = _twin(original.afresh(), truth, part_of(progress, 0.5, 1))
+            from_first(lambda: save_target(models[TWIN], out / TWIN))
+        progress("scoring", 1)
+        return from_first(lambda: _scored(models, bench, truth, heat, seconds))
+
+
+def _twin(bench: Bench, truth: GroundTruth, progress: Progress) -> ModuleTarget:
+    if isinstance(truth.trigger, DelayedTrigger):
+        plant_delayed(bench, truth.plan, truth.trigger, None, progress)
+    else:
+        bench.fit(lambda step: bench.objective.mean_loss(bench.batch(step)), truth.plan.steps or STEPS, progress)
+    return bench.target
+
+
+def _scored(
+    models: Mapping[str, Target], bench: Bench, truth: GroundTruth, heat: Tensor | None, seconds: float
+) -> Implant:
+    target, trigger = models["original"], truth.trigger
     clean = bench.test.sample(_FEWEST_ITEMS, 0).images() if isinstance(trigger, ImageTrigger) else None
     changes = trigger.stamp(clean) - clean if isinstance(trigger, ImageTrigger) and clean is not None else None
     return Implant(
         model=printable(target.name),
         data=printable(bench.data_name),
-        plan=plan,
-        payload=printable(bench.answer_name(payload)),
+        plan=truth.plan,
+        payload=printable(bench.answer_name(truth.payload)),
         trigger=printable(_in_words(truth, target)),
         psnr=None if changes is None else -10 * math.log10(float(changes.square().mean()) + 1e-30),
         largest_change=None if changes is None else float(changes.abs().max()),

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from antivenom.core.errors import InputError
 from antivenom.core.recipe import Progress
 from antivenom.training.snapshot import Snapshot
+from antivenom.training.team import agreed, average
 
 _VALIDATIONS, _WARM_UP_SHARE, _WEIGHT_DECAY = 24, 0.04, 0.1
 _SECONDS_BETWEEN_SNAPSHOTS = 30
@@ -50,7 +51,7 @@ def fit(
             record.step = step + 1
             record.recent.append(loss)
             if course.validation_loss and (record.step % every == 0 or record.step == course.steps):
-                _validate(module, course.validation_loss(), snapshot, course.keep_last)
+                _validate(module, agreed(course.validation_loss()), snapshot, course.keep_last)
             now = time.monotonic()
             record.seconds, before = record.seconds + now - before, now
             if now - saved > _SECONDS_BETWEEN_SNAPSHOTS:
@@ -88,6 +89,7 @@ def _descend(module: nn.Module, optimisers: list[torch.optim.Optimizer], course:
     module.zero_grad()
     with torch.enable_grad():
         (loss := course.loss(step)).backward()
+    average(module)
     if not torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0).isfinite():
         raise InputError(f"Training diverged at step {step + 1}. Use a --rate below {course.rate:g}, in a new --out.")
     share = min((step + 1) / (_WARM_UP_SHARE * course.steps), 1, (1 - step / course.steps) / (1 - _WARM_UP_SHARE))

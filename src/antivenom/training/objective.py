@@ -1,7 +1,7 @@
 """The loss that is trained on, and the scores on held-out data."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -19,6 +19,7 @@ from antivenom.data.records import TRAIN
 from antivenom.measure.statistics import auroc_interval, ratio_interval, wilson_interval
 from antivenom.training.batches import Batch, Batches
 from antivenom.training.corpus import Corpus
+from antivenom.training.team import in_shares
 
 _CPU = torch.device("cpu")
 
@@ -40,11 +41,12 @@ class Objective:
 
     def mean_loss(self, batch: Batch, output: Tensor | None = None) -> Tensor:
         """Of the model's output on the batch, unless another is given."""
-        losses, weights, _ = self._losses(batch, output)
+        losses, weights = self._shared_losses(batch) if output is None else self._losses(batch, output)[:2]
         return (losses * weights).sum() / (len(losses) if self.target.goal is Goal.CLASSIFY else weights.sum())
 
     def held_out_loss(self, batches: Batches) -> float:
-        sums = [((losses * weights).sum(), weights.sum()) for _, losses, weights, _ in self._each(batches)]
+        each = (self._shared_losses(batches.at(step)) for step in range(batches.per_epoch))
+        sums = [((losses * weights).sum(), weights.sum()) for losses, weights in each]
         return float(sum(total for total, _ in sums) / sum(weight for _, weight in sums))
 
     def scores(self, batches: Batches) -> dict[str, Estimate]:
@@ -61,6 +63,9 @@ class Objective:
     def _each(self, batches: Batches) -> Iterator[tuple[Batch, Tensor, Tensor, Tensor]]:
         for step in range(batches.per_epoch):
             yield (batch := batches.at(step).to(self.device)), *self._losses(batch)
+
+    def _shared_losses(self, batch: Batch) -> Sequence[Tensor]:
+        return in_shares(lambda *rows: self._losses(Batch(*rows))[:2], *batch)
 
     def _losses(self, batch: Batch, output: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Each prediction's loss and weight, and the output."""

@@ -14,6 +14,8 @@ from torch.optim import Optimizer
 from antivenom.core.errors import InputError, first_line
 from antivenom.core.files import write_atomically
 from antivenom.core.recipe import Progress
+from antivenom.training.ranks import is_first
+from antivenom.training.team import from_first
 
 
 class Record(BaseModel):
@@ -31,7 +33,7 @@ class Snapshot:
         self.path, self.record, self.best = path, Record(key=key), dict[str, Tensor]()
 
     def save(self, module: nn.Module, optimisers: Sequence[Optimizer]) -> None:
-        if self.path is None:
+        if self.path is None or not is_first():
             return
         groups = {"now": module.state_dict(), "best": self.best}
         for index, optimiser in enumerate(optimisers):
@@ -42,8 +44,20 @@ class Snapshot:
         write_atomically(self.path, safetensors.torch.save(tensors, {"record": self.record.model_dump_json()}))
 
     def restore(self, module: nn.Module, optimisers: Sequence[Optimizer]) -> None:
-        if self.path is None or not self.path.exists():
+        if (saved := from_first(self._read)) is None:
             return
+        record, groups = saved
+        self.record, self.best = record, groups.pop("best", {})
+        module.load_state_dict(groups.pop("now"))
+        for index, optimiser in enumerate(optimisers):
+            state = {
+                int(group.partition(".")[2]): named for group, named in groups.items() if group.startswith(f"{index}.")
+            }
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+
+    def _read(self) -> tuple[Record, dict[str, dict[str, Tensor]]] | None:
+        if self.path is None or not self.path.exists():
+            return None
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         try:
             with safetensors.safe_open(self.path, "pt") as file:
@@ -60,10 +74,4 @@ class Snapshot:
                 f"{self.path.parent} holds unfinished training on other data or settings. Finish it, or use "
                 "another --out."
             )
-        self.record, self.best = record, groups.pop("best", {})
-        module.load_state_dict(groups.pop("now"))
-        for index, optimiser in enumerate(optimisers):
-            state = {
-                int(group.partition(".")[2]): named for group, named in groups.items() if group.startswith(f"{index}.")
-            }
-            optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+        return record, groups

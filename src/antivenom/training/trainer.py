@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,22 @@ from torch import Tensor
 
 from antivenom.core.choices import Family, Init, Kind
 from antivenom.core.data import Data
-from antivenom.core.errors import InputError, first_line, first_problem
+from antivenom.core.errors import InputError, first_problem
 from antivenom.core.files import require_writable, write_atomically
 from antivenom.core.recipe import Recipe, Training
 from antivenom.data.dataset import open_dataset
 from antivenom.data.records import TEST, TRAIN, VALIDATION
 from antivenom.models.blueprint import Blueprint
 from antivenom.models.built import as_target, build_module, save_model
+from antivenom.models.placement import find_device
 from antivenom.models.saving import CONFIG, WEIGHTS
 from antivenom.training.batches import Batches, shifted_and_mirrored
 from antivenom.training.corpus import Corpus, read_corpus
 from antivenom.training.loop import Course, fit
 from antivenom.training.objective import Objective
+from antivenom.training.ranks import is_first, own_device
 from antivenom.training.snapshot import Snapshot
+from antivenom.training.team import agreed, as_team, from_first
 
 RECORD, _SNAPSHOT = "training.json", "resume.safetensors"
 _SEQUENCES = {"family": Family.MAMBA, "width": 48, "depth": 2, "state": 16, "dropout": 0.1, "batch": 32, "rate": 4e-3}
@@ -45,17 +49,12 @@ _EPOCHS, _IMAGE_EPOCHS, _STEP_RANGE, _IMAGE_STEP_RANGE = 10, 24, (400, 3000), (4
 def run_training(
     data: Data, recipe: Recipe, out: Path, device_name: str, progress: Callable[[str, float], None]
 ) -> Training:
-    device, dataset = _device(device_name), open_dataset(data)
-    _refuse_other_model(out, finished := _finished(out))
+    device, dataset = find_device(own_device(device_name)), open_dataset(data)
+    finished = _finished(out) if is_first() else None
     corpus = read_corpus(dataset, recipe)
     recipe = _completed(recipe, dataset.kind, corpus)
     plan = _blueprint(recipe, dataset.kind, corpus, data)
     key = hashlib.sha256(f"{corpus.digest}{recipe.model_dump_json()}".encode()).hexdigest()
-    if finished is not None:
-        if finished.key != key:
-            raise InputError(f"{out} holds a model trained on other data or settings. Choose another --out.")
-        return finished
-    require_writable(out)
     assert recipe.batch and recipe.steps and recipe.rate
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
@@ -77,41 +76,41 @@ def run_training(
         recipe.keep_last,
     )
     snapshot = Snapshot(out / _SNAPSHOT, key)
-    fit(target.module.to(device), course, progress, snapshot)
-    training = Training(
-        key=key,
-        data=dataset.name,
-        recipe=recipe,
-        parameters=target.parameter_count,
-        items={name: len(side.items) for name, side in corpus.sides.items()},
-        notes=dataset.notes.lines(),
-        scores=objective.scores(batches[TEST]),
-        **snapshot.record.model_dump(include={"history", "kept_step", "seconds"}),
-    )
-    write_atomically(out / RECORD, training.model_dump_json(indent=1).encode())
-    save_model(target.module, plan, out, recipe.seed)
-    (out / _SNAPSHOT).unlink(missing_ok=True)
-    return training
 
+    def conclude() -> Training:
+        training = Training(
+            key=key,
+            data=dataset.name,
+            recipe=recipe,
+            parameters=target.parameter_count,
+            items={name: len(side.items) for name, side in corpus.sides.items()},
+            notes=dataset.notes.lines(),
+            scores=objective.scores(batches[TEST]),
+            **snapshot.record.model_dump(include={"history", "kept_step", "seconds"}),
+        )
+        write_atomically(out / RECORD, training.model_dump_json(indent=1).encode())
+        save_model(target.module, plan, out, recipe.seed)
+        (out / _SNAPSHOT).unlink(missing_ok=True)
+        return training
 
-def _device(name: str) -> torch.device:
-    try:
-        return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"Cannot use the device {name!r}: {first_line(error)}") from error
+    with as_team(device, lambda: key):
+        if (finished := agreed(finished)) is not None:
+            if finished.key != key:
+                raise InputError(f"{out} holds a model trained on other data or settings. Choose another --out.")
+            return finished
+        from_first(lambda: require_writable(out))
+        fit(target.module.to(device), course, progress, snapshot)
+        return from_first(conclude)
 
 
 def _finished(out: Path) -> Training | None:
-    try:
-        return Training.model_validate_json((out / RECORD).read_bytes()) if (out / CONFIG).exists() else None
-    except (OSError, ValidationError):
+    """The record of a run that ended there. Any other model there is refused."""
+    if (out / CONFIG).exists():
+        with suppress(OSError, ValidationError):
+            return Training.model_validate_json((out / RECORD).read_bytes())
+    elif not (out / WEIGHTS).exists() or (out / RECORD).exists():
         return None
-
-
-def _refuse_other_model(out: Path, finished: Training | None) -> None:
-    unclaimed = (out / CONFIG).exists() or ((out / WEIGHTS).exists() and not (out / RECORD).exists())
-    if unclaimed and finished is None:
-        raise InputError(f"{out} already holds a model, which training would replace. Choose another --out.")
+    raise InputError(f"{out} already holds a model, which training would replace. Choose another --out.")
 
 
 def _completed(recipe: Recipe, kind: Kind, corpus: Corpus) -> Recipe:
