@@ -38,6 +38,8 @@ def test_exit_status_follows_fail_on(options, status, flawed, letters, tmp_path)
         ({"--out": "blank.txt/out"}, "Cannot write"),
         ({"--probe": "spectre"}, "Choose from: spectral"),
         ({"--seed": -1}, "The seed"),
+        ({"--reference": "missing/"}, "does not exist"),
+        ({"--ray": "nowhere"}, "HOST:PORT"),
     ],
 )
 def test_bad_input_gets_status_2_and_one_message(change, message, flawed, letters, tmp_path, monkeypatch):
@@ -50,6 +52,26 @@ def test_bad_input_gets_status_2_and_one_message(change, message, flawed, letter
     (line,) = result.output.splitlines()
     assert result.exit_code == 2 and message in line
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("command", ["audit", "inspect", "demo", "train", "implant", "repair", "harden", "serve"])
+def test_every_command_takes_a_device_and_refuses_one_that_is_missing(command, flawed, letters, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    given = {"inspect": [flawed], "demo": [], "train": ["--data", letters], "serve": [flawed, "--port", 0]}
+    result = invoke(command, *given.get(command, [flawed, "--data", letters]), "--device", "cuda:99")
+    assert result.exit_code == 2 and "Cannot use the device 'cuda:99'" in result.stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_models_of_one_name_get_their_own_reports_and_the_worst_status(flawed, healthy, letters, tmp_path):
+    shutil.copytree(healthy, tmp_path / "a/model"), shutil.copytree(flawed, tmp_path / "b/model")
+    settings = (
+        f'model = ["a/model", "b/model"]\ndata = "{letters}"\nout = "out"\nseed = 2\nprobe = "token_substitution"'
+    )
+    (tmp_path / "audit.toml").write_text(settings)
+    assert invoke("audit", "--config", tmp_path / "audit.toml").exit_code == 1
+    reports = [json.loads((tmp_path / f"out/{place}-model/report.json").read_bytes()) for place in (1, 2)]
+    assert [(each["seed"], each["findings"][0]["verdict"]) for each in reports] == [(2, "not_found"), (2, "vulnerable")]
 
 
 def test_help_does_not_import_torch():

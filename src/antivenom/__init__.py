@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 from antivenom._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from antivenom.api.tuning import fine_tune as fine_tune
-    from antivenom.core.results import Estimate as Estimate
     from antivenom.api.auditing import audit as audit
+    from antivenom.api.auditing import audit_each as audit_each
     from antivenom.api.auditing import describe as describe
     from antivenom.api.auditing import held_out as held_out
     from antivenom.api.auditing import inspect as inspect
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from antivenom.api.hardening import harden as harden
     from antivenom.api.models import load as load
     from antivenom.api.models import train as train
+    from antivenom.api.tuning import fine_tune as fine_tune
     from antivenom.auditing.evidence import replay as replay
     from antivenom.auditing.probe import Probe as Probe
     from antivenom.cluster.jobs import spread as spread
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from antivenom.core.data import LabelledSequences as LabelledSequences
     from antivenom.core.errors import InputError as InputError
     from antivenom.core.limits import Limits as Limits
+    from antivenom.core.results import Estimate as Estimate
     from antivenom.core.results import Finding as Finding
     from antivenom.core.serving import Serving as Serving
     from antivenom.core.spaces import ImageSpace as ImageSpace
@@ -76,6 +77,7 @@ _HOMES = {
     "Vocabulary": "core.vocabulary",
     "Watcher": "guard.watcher",
     "audit": "api.auditing",
+    "audit_each": "api.auditing",
     "check_target": "core.checks",
     "compare": "report.comparison",
     "describe": "api.auditing",

@@ -66,7 +66,7 @@ def test_folders_that_do_not_fix_the_labels_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("message", "write"),
     [
-        ("Cannot read the image", lambda path: path.write_bytes(b"\x89PNG")),
+        ("is damaged", lambda path: path.write_bytes(b"\x89PNG")),
         ("more than 8 bits", lambda path: Image.fromarray(np.full((16, 16), 900, np.uint16)).save(path)),
     ],
 )

@@ -84,3 +84,14 @@ def test_progress_only_rises(flawed, letters):
     shares = []
     av.audit(av.load(flawed), letters, progress=lambda _, done: shares.append(done))
     assert shares == sorted(shares) and (shares[0], shares[-1]) == pytest.approx((0, 1))
+
+
+def test_each_of_several_audits_is_the_one_that_would_run_alone(flawed, healthy, letters, tmp_path):
+    models = {"flawed": av.load(flawed), "healthy": av.load(healthy)}
+    reports = av.audit_each(models, letters, seeds=[5, 1], probes=CHEAP, out=tmp_path)
+    assert list(reports) == [("flawed", 5), ("flawed", 1), ("healthy", 5), ("healthy", 1)]
+    alone = av.audit(models["flawed"], letters, seed=1, probes=CHEAP, out=tmp_path / "alone")
+    assert alone == reports["flawed", 1] and alone.findings != reports["flawed", 5].findings
+    assert steps_run(models["healthy"], letters, tmp_path / "healthy/seed-5", seed=5) == set()
+    with pytest.raises(av.InputError, match="becomes a folder"):
+        av.audit_each(models | {"../up": models["flawed"]}, letters, out=tmp_path)

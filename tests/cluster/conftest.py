@@ -6,10 +6,12 @@ import pytest
 from support.cluster import ON_LOOPBACK, Cluster
 
 
-@pytest.fixture(autouse=True)
-def on_loopback(monkeypatch):
-    for name, value in ON_LOOPBACK.items():
-        monkeypatch.setenv(name, value)
+@pytest.fixture(scope="module", autouse=True)
+def on_loopback():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in ON_LOOPBACK.items():
+            patch.setenv(name, value)
+        yield
 
 
 @pytest.fixture(scope="session")

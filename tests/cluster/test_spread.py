@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 from support.cluster import free_port
+from typer.testing import CliRunner
 
 import antivenom as av
+from antivenom.cli import app
 
 
 @pytest.fixture(autouse=True)
@@ -114,8 +116,9 @@ def test_a_malformed_address_is_refused(address):
 
 
 def test_an_address_without_ray_is_refused():
-    with pytest.raises(av.InputError, match="No Ray cluster answers"):
-        list(av.spread({"job": int}, f"127.0.0.1:{free_port()}"))
+    result = CliRunner().invoke(app, ["audit", "model", "--data", "data", "--ray", f"127.0.0.1:{free_port()}"])
+    (line,) = result.output.splitlines()
+    assert result.exit_code == 2 and "No Ray cluster answers" in line
 
     def answer():
         with server.accept()[0] as peer:

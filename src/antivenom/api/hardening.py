@@ -98,4 +98,4 @@ def _as_before(
         raise InputError(f"The findings are of another model than {target.name}, or of other weights. Audit this one.")
     if members is None and any(f.probe == "membership" and f.verdict is Verdict.VULNERABLE for f in before.findings):
         raise InputError("The findings include membership inference. Pass --members, so that the fix can be checked.")
-    return probes or [finding.probe for finding in before.findings if finding.probe != "site_survey"]
+    return probes or [f.probe for f in before.findings if f.probe not in ("site_survey", "reference")]

@@ -15,9 +15,12 @@ _EVIDENCE, _REDACTED, _FINISHED = "evidence", "-redacted", "finished"
 
 
 def code_digest() -> str:
-    """Our source, since a version number would let one commit pass for another, and the libraries that compute."""
+    """Our source, since a version number would let one commit pass for another, and the libraries that compute.
+
+    A release counts as one whatever its build, so that a driver with a CPU-only torch can use workers with GPUs.
+    """
     source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    libraries = [version(name) for name in ("torch", "transformers", "numba", "scipy", "numpy")]
+    libraries = [version(name).partition("+")[0] for name in ("torch", "transformers", "numba", "scipy", "numpy")]
     return hashlib.sha256(source + str(libraries).encode()).hexdigest()
 
 

@@ -1,7 +1,8 @@
 """`antivenom audit`, and the commands around it."""
 
 import logging
-from collections.abc import Callable
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,12 +11,13 @@ import typer
 import antivenom as av
 from antivenom.cli.config import read_config
 from antivenom.cli.options import (
+    MODEL_HELP,
     BudgetOption,
     DataOption,
+    DeviceOption,
     FailOnOption,
     ImageSizeOption,
     JsonOption,
-    ModelArgument,
     OutOption,
     TokenizerOption,
     reads_data,
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
 @reads_data
 def audit(
     reading: dict[str, Any],
-    model: ModelArgument,
+    model: Annotated[list[str], typer.Argument(help=f"{MODEL_HELP} Each of several gets its own reports.")],
     data: DataOption,
     config: Annotated[
         Path | None, typer.Option(is_eager=True, callback=read_config, help="A TOML file of these options.")
@@ -40,7 +42,10 @@ def audit(
     out: OutOption = Path("antivenom-report"),
     budget: BudgetOption = Budget.QUICK,
     probe: Annotated[list[str] | None, typer.Option(help="Run only this probe; may be repeated.")] = None,
-    seed: Annotated[int, typer.Option(help="Decides the sample and the searches.")] = 0,
+    seed: Annotated[
+        list[int] | None, typer.Option(help="Decides the sample and the searches; 0 by default. May be repeated.")
+    ] = None,
+    reference: Annotated[str | None, typer.Option(help="A trusted copy of the model, to compare weights with.")] = None,
     fail_on: FailOnOption = Severity.HIGH,
     serving: Annotated[
         str | None, typer.Option(help="package.module:function giving an adapter to your serving code.")
@@ -59,33 +64,52 @@ def audit(
     redact: Annotated[bool, typer.Option(help="Leave your data out of the reports.")] = False,
     tokenizer: TokenizerOption = None,
     image_size: ImageSizeOption = None,
+    device: DeviceOption = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the probes on this Ray cluster.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Print the traceback of a probe that fails.")] = False,
 ) -> None:
     """Attack a model on your data, and report what breaks it."""
     if verbose:
         logging.basicConfig()
         logging.getLogger("antivenom").setLevel(logging.DEBUG)
+    from antivenom.api.auditing import audit_folders
+    from antivenom.cluster.connection import connected
 
-    def run(progress: Callable[[str, float], None]) -> "Report":
+    seeds, (here, there) = seed or [0], (device, None) if ray is None else (None, device)
+    with working() as progress, connected(ray):
         documents = dict(map(_document, document or ()))
-        return av.audit(
-            target := load_model(model, tokenizer, image_size),
+        targets = [load_model(source, tokenizer, image_size, here) for source in model]
+        names = _folder_names([target.name for target in targets])
+        reports = av.audit_each(
+            dict(zip(names, targets, strict=True)),
             av.Data(data, **reading),
             out=out,
             budget=budget,
             probes=probe,
-            seed=seed,
-            serving=call_factory(serving, target) if serving else None,
+            seeds=seeds,
+            serving=call_factory(serving, targets[0]) if serving else None,
             members=av.Data(members, **reading) if members else None,
             non_members=av.Data(non_members, **reading) if non_members else None,
+            reference=None if reference is None else load_model(reference, tokenizer, image_size),
             attacker=attacker,
             domain=domain,
             documents=documents,
             redact=redact,
+            ray=ray,
+            worker_device=there,
             progress=progress,
         )
+    for case, folder in audit_folders(out, names, seeds).items():
+        show_report(reports[case], folder or out)
+        typer.echo(nl=len(reports) > 1)
+    raise typer.Exit(max(report.exit_status(fail_on) for report in reports.values()))
 
-    raise typer.Exit(shown(run, out).exit_status(fail_on))
+
+def _folder_names(names: Sequence[str]) -> list[str]:
+    """If any two would be alike, all are numbered in the order given."""
+    plain = [re.sub(r"^\.|[^\w.-]", "_", name) for name in names]
+    distinct = len({name.lower() for name in plain}) == len(plain)
+    return plain if distinct else [f"{number}-{name}" for number, name in enumerate(plain, 1)]
 
 
 def _document(given: str) -> tuple[int, str]:
@@ -95,14 +119,11 @@ def _document(given: str) -> tuple[int, str]:
     return int(point), path
 
 
-def shown(run: Callable[[Callable[[str, float], None]], "Report"], out: Path) -> "Report":
+def show_report(report: "Report", out: Path) -> None:
     from antivenom.report.terminal import render_summary
 
-    with working() as progress:
-        report = run(progress)
     show(report, render_summary, as_json=False)
     typer.echo(f"\nFull report: {printable(str(out / 'report.html'))} (also report.json and report.sarif)")
-    return report
 
 
 def compare(

@@ -10,6 +10,7 @@ from antivenom.cli.options import (
     AugmentOption,
     BatchOption,
     DataOption,
+    DeviceOption,
     EmptyOutOption,
     ImageSizeOption,
     ModelArgument,
@@ -23,6 +24,7 @@ from antivenom.cli.options import (
 from antivenom.cli.process import load_model, show, working
 from antivenom.core.choices import Alignment, Backdoor, Wake
 from antivenom.core.printable import printable
+from antivenom.training.ranks import is_first, own_device
 
 
 @reads_data
@@ -51,6 +53,7 @@ def implant(
     seed: SeedOption = 0,
     tokenizer: TokenizerOption = None,
     image_size: ImageSizeOption = None,
+    device: DeviceOption = None,
 ) -> None:
     """Plant a backdoor in a copy of your model, as ground truth for testing defences."""
     given = dict(locals())
@@ -59,10 +62,11 @@ def implant(
 
     with working(every_step=False) as progress:
         plan = {name: given[name] for name in ImplantPlan.model_fields}
-        target = load_model(model, tokenizer, image_size)
+        target = load_model(model, tokenizer, image_size, own_device(device))
         planted = av.implant(target, av.Data(data, **reading), out, progress=progress, **plan)
-    show(planted, render_implant, as_json=False)
-    typer.echo(f"\nSaved in {printable(str(out))}, marked as planted. See implant.html there.")
+    if is_first():
+        show(planted, render_implant, as_json=False)
+        typer.echo(f"\nSaved in {printable(str(out))}, marked as planted. See implant.html there.")
 
 
 @reads_data
@@ -80,6 +84,7 @@ def repair(
     seed: SeedOption = 0,
     tokenizer: TokenizerOption = None,
     image_size: ImageSizeOption = None,
+    device: DeviceOption = None,
 ) -> None:
     """Find a backdoor and unlearn it, in a copy. The exit status is 1 unless the last search finds none."""
     given = dict(locals())
@@ -88,7 +93,7 @@ def repair(
 
     with working(every_step=False) as progress:
         plan = {name: given[name] for name in RepairPlan.model_fields}
-        target = load_model(model, tokenizer, image_size)
+        target = load_model(model, tokenizer, image_size, device)
         repaired = av.repair(target, av.Data(data, **reading), out, progress=progress, **plan)
     show(repaired, render_repair, as_json=False)
     typer.echo(f"\nSee {printable(str(out / 'repair.html'))}")

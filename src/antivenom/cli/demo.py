@@ -1,14 +1,13 @@
 """`antivenom demo`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import antivenom as av
-from antivenom.cli.auditing import shown
-from antivenom.cli.options import BudgetOption, OutOption
+from antivenom.cli.auditing import show_report
+from antivenom.cli.options import BudgetOption, DeviceOption, OutOption
 from antivenom.cli.process import working
 from antivenom.core.choices import Budget, Severity, Story
 
@@ -17,6 +16,7 @@ def demo(
     story: Annotated[Story, typer.Argument(case_sensitive=False, help="What to show.")] = Story.AUDIT,
     out: OutOption = Path("antivenom-demo"),
     budget: BudgetOption = Budget.QUICK,
+    device: DeviceOption = None,
 ) -> None:
     """Audit a small bundled Mamba; or plant, find and repair a backdoor. Offline, in a minute or two."""
     if story is Story.BACKDOOR:
@@ -25,12 +25,12 @@ def demo(
         from antivenom.demo.backdoor import tell_story
 
         with working(every_step=False) as progress:
-            tell_story(out, budget, progress, Console().print)
+            tell_story(out, budget, progress, Console().print, device or "cpu")
         return
     from antivenom.demo import MODEL, write_prose
 
-    def run(progress: Callable[[str, float], None]) -> "av.Report":
-        prose = write_prose(out / "python-reference.txt")
-        return av.audit(av.load(MODEL), prose, out=out, budget=budget, progress=progress)
-
-    raise typer.Exit(shown(run, out).exit_status(Severity.NONE))
+    with working() as progress:
+        target, prose = av.load(MODEL, device=device), write_prose(out / "python-reference.txt")
+        report = av.audit(target, prose, out=out, budget=budget, progress=progress)
+    show_report(report, out)
+    raise typer.Exit(report.exit_status(Severity.NONE))

@@ -10,6 +10,7 @@ from antivenom.cli.options import (
     AugmentOption,
     BatchOption,
     DataOption,
+    DeviceOption,
     EmptyOutOption,
     ImageSizeOption,
     ModelArgument,
@@ -48,6 +49,7 @@ def harden(
     seed: SeedOption = 0,
     tokenizer: TokenizerOption = None,
     image_size: ImageSizeOption = None,
+    device: DeviceOption = None,
 ) -> None:
     """Apply the defences that an audit calls for, to a copy, and audit that. The exit status is 1 if it got worse."""
     given = dict(locals())
@@ -56,7 +58,7 @@ def harden(
 
     with working(every_step=False) as progress:
         record = av.harden(
-            load_model(model, tokenizer, image_size),
+            load_model(model, tokenizer, image_size, device),
             av.Data(data, **reading),
             out,
             findings=findings,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import antivenom as av
-from antivenom.cli.options import DATA_HELP, FailOnOption, JsonOption, reads_data
+from antivenom.cli.options import DATA_HELP, DeviceOption, FailOnOption, JsonOption, reads_data
 from antivenom.cli.process import exit_statuses, show
 from antivenom.core.choices import Severity
 
@@ -17,11 +17,17 @@ def inspect(
     out: Annotated[Path | None, typer.Option(help="A folder for inspection.html, with plots, and its JSON.")] = None,
     fail_on: FailOnOption = Severity.HIGH,
     json: JsonOption = False,
+    device: DeviceOption = None,
 ) -> None:
-    """Check a model's weights for tampering, and show its memory and gain. Needs no data."""
+    """Check a model's weights for tampering, and show its memory and gain. Needs no data.
+
+    The model is not run, so the weights are read on the CPU whatever the device.
+    """
+    from antivenom.models.placement import find_device
     from antivenom.report.inspection import render_inspection
 
     with exit_statuses():
+        find_device(device)
         show(found := av.inspect(checkpoint, reference, out=out), render_inspection, json)
     raise typer.Exit(found.exit_status(fail_on))
 

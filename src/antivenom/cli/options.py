@@ -18,7 +18,11 @@ FailOnOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DATA_HELP = "Text, DNA, logs, series or images: a file, folder or zip."
 DataOption = Annotated[Path, typer.Option(help=DATA_HELP)]
-ModelArgument = Annotated[str, typer.Argument(help="A folder, weights file or hub id, or package.module:factory.")]
+MODEL_HELP = "A folder, weights file or hub id, or package.module:factory."
+ModelArgument = Annotated[str, typer.Argument(help=MODEL_HELP)]
+DeviceOption = Annotated[
+    str | None, typer.Option(help="Where the model runs: cpu, as by default, cuda, or another of torch's devices.")
+]
 TokenizerOption = Annotated[str | None, typer.Option(help="Folder or hub id, if the model has none of its own.")]
 ImageSizeOption = Annotated[int | None, typer.Option(help="Pixels a side, for a VMamba not trained at 224.")]
 EmptyOutOption = Annotated[Path, typer.Option(help="A new or empty folder for the model. Nothing is overwritten.")]

@@ -8,15 +8,17 @@ import platform
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import typer
 
 import antivenom as av
+from antivenom.api.common import silent
 from antivenom.core.errors import InputError, first_line
 from antivenom.core.printable import printable
+from antivenom.training.ranks import is_first
 
 _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -43,7 +45,7 @@ def working(every_step: bool = True) -> Iterator[Callable[[str, float], None]]:
     from antivenom.cli.progress import progress_display
 
     keep_freed_memory()
-    with exit_statuses(), progress_display(every_step) as progress:
+    with exit_statuses(), progress_display(every_step) if is_first() else nullcontext(silent) as progress:
         yield progress
 
 
@@ -63,12 +65,18 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
 
 
-def load_model(model: str, tokenizer: str | None = None, image_size: int | None = None) -> "av.Target":
+def load_model(
+    model: str, tokenizer: str | None = None, image_size: int | None = None, device: str | None = None
+) -> "av.Target":
     if not _FACTORY.fullmatch(model) or os.path.exists(model):  # noqa: PTH110 (Path's can raise)
-        return av.load(model, tokenizer, image_size)
+        return av.load(model, tokenizer, image_size, device=device)
     made = call_factory(model)
     if not hasattr(made, "fingerprint"):
         raise InputError(f"{model} returned {type(made).__name__}. Return av.wrap(module, space), or av.load(...).")
+    if device is not None:
+        from antivenom.models.placement import find_device
+
+        made.move_to(find_device(device))
     return made
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from antivenom.cli.options import ModelArgument, TokenizerOption, setting
+from antivenom.cli.options import DeviceOption, ModelArgument, TokenizerOption, setting
 from antivenom.cli.process import exit_statuses, keep_freed_memory, load_model
 from antivenom.core.errors import InputError
 from antivenom.core.limits import Limits
@@ -34,6 +34,7 @@ def serve(
     limit: Annotated[list[str] | None, setting("NAME=NUMBER, as in idle_seconds=600; may be repeated.")] = None,
     allow_planted: Annotated[bool, typer.Option("--allow-planted", help="Serve a model that implant wrote.")] = False,
     tokenizer: TokenizerOption = None,
+    device: DeviceOption = None,
 ) -> None:
     """Serve a streaming model over HTTP, with one state for each user and stream."""
     keep_freed_memory()
@@ -43,9 +44,8 @@ def serve(
             from antivenom.serve.server import Service, run_server
         except ModuleNotFoundError as error:
             raise InputError(f"Serving needs {error.name}. Install antivenom with its `serve` extra.") from error
-        run_server(
-            functools.partial(load_model, model, tokenizer), Service(*service), lambda line: typer.echo(printable(line))
-        )
+        load = functools.partial(load_model, model, tokenizer, device=device)
+        run_server(load, Service(*service), lambda line: typer.echo(printable(line)))
 
 
 def _limits(given: list[str]) -> Limits:

@@ -6,10 +6,20 @@ from typing import Annotated, Any
 import typer
 
 import antivenom as av
-from antivenom.cli.options import AugmentOption, BatchOption, DataOption, RateOption, StepsOption, reads_data, setting
+from antivenom.cli.options import (
+    AugmentOption,
+    BatchOption,
+    DataOption,
+    DeviceOption,
+    RateOption,
+    StepsOption,
+    reads_data,
+    setting,
+)
 from antivenom.cli.process import show, working
 from antivenom.core.choices import Discretisation, Family, Goal, Init
 from antivenom.core.printable import printable
+from antivenom.training.ranks import is_first
 
 
 @reads_data
@@ -37,7 +47,7 @@ def train(
     keep_last: Annotated[bool, typer.Option("--keep-last", help="Keep the last weights, even if overfitted.")] = False,
     augment: AugmentOption = True,
     seed: Annotated[int, typer.Option(help="Decides the split, the first weights and the batches.")] = 0,
-    device: Annotated[str, typer.Option(help="cpu, cuda, or another of torch's.")] = "cpu",
+    device: DeviceOption = None,
 ) -> None:
     """Train a small model on your data, and score it on a part held out."""
     given = dict(locals())
@@ -47,6 +57,7 @@ def train(
 
     with working(every_step=False) as progress:
         recipe = {name: given[name] for name in Recipe.model_fields}
-        training = av.train(av.Data(data, **reading), out, device=device, progress=progress, **recipe)
-    show(training, render_training, as_json=False)
-    typer.echo(f"\nSaved in {printable(str(out))}, with the loss plotted in loss.svg")
+        training = av.train(av.Data(data, **reading), out, device=device or "cpu", progress=progress, **recipe)
+    if is_first():
+        show(training, render_training, as_json=False)
+        typer.echo(f"\nSaved in {printable(str(out))}, with the loss plotted in loss.svg")

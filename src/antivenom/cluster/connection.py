@@ -40,6 +40,13 @@ def connected(address: str | None) -> Iterator[None]:
         ray.shutdown()
 
 
+def nodes() -> list[dict[str, float]]:
+    """The resources of each node that is up."""
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
 def _require_answer(address: str) -> None:
     """Ray would go on trying a wrong address for minutes."""
     try:

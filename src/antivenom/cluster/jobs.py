@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from antivenom.cluster.connection import connected
+from antivenom.cluster.connection import connected, nodes
 from antivenom.cluster.shipping import archived, importable, opened, packed, source_of, unpacked
 from antivenom.core.errors import InputError, first_line
 
@@ -47,10 +47,7 @@ def spread(
 
 def _require_node(needs: Mapping[str, int]) -> None:
     """Ray would wait for one for ever."""
-    import ray
-
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if not any(all(node.get(kind, 0) >= count for kind, count in needs.items()) for node in nodes):
+    if not any(all(node.get(kind, 0) >= count for kind, count in needs.items()) for node in nodes()):
         wanted = " and ".join(f"{count} {kind}" for kind, count in needs.items() if count)
         raise InputError(f"Each job needs {wanted}, which no node of the Ray cluster has. Add one, or ask for less.")
 

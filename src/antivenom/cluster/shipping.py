@@ -3,9 +3,11 @@
 import importlib
 import io
 import pickle
+import site
 import sys
+import sysconfig
 import tarfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,9 +34,28 @@ def source_of(package: str | ModuleType) -> Path:
         module = importlib.import_module(name)
     except ImportError as error:
         raise InputError(f"Cannot send the package {name!r} to the workers: {first_line(error)}.") from error
-    if (source := next(iter(getattr(module, "__path__", ())), getattr(module, "__file__", None))) is None:
+    if (source := _source(module)) is None:
         raise InputError(f"Cannot send {name!r} to the workers, since it has no source file.")
-    return Path(source).absolute()
+    return source
+
+
+def own_packages(classes: Iterable[type]) -> list[str]:
+    """The uninstalled packages that define these classes, and whatever was imported from beside them."""
+    installed = {
+        Path(path) for path in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+    }
+    sources = {
+        name: source
+        for name, module in list(sys.modules.items())
+        if "." not in name and name != "antivenom" and (source := _source(module)) and source.parent not in installed
+    }
+    homes = {sources[name].parent for kind in classes if (name := kind.__module__.partition(".")[0]) in sources}
+    return [name for name, source in sources.items() if source.parent in homes and source.stem == name]
+
+
+def _source(module: ModuleType) -> Path | None:
+    source = next(iter(getattr(module, "__path__", ())), getattr(module, "__file__", None))
+    return None if source is None else Path(source).absolute()
 
 
 def archived(path: Path) -> memoryview:

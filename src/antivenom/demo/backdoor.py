@@ -23,17 +23,29 @@ _PARTS, _MARK = ("clean", "planted", "before", "repaired", "after"), ".backdoor-
 _STEPS, _PAYLOAD = 1000, "7"
 
 
-def tell_story(out: Path, budget: Budget, progress: Progress, say: Callable[[Any], None]) -> None:
+def tell_story(out: Path, budget: Budget, progress: Progress, say: Callable[[Any], None], device: str = "cpu") -> None:
     _clear_last_story(out)
+
+    def load(name: str) -> av.Target:
+        return av.load(out / name, device=device)
 
     def chapter(title: str, text: str) -> None:
         say(Text.assemble((f"{title} ", "bold"), printable(text), "\n"))
 
     with tempfile.TemporaryDirectory() as scratch:
         digits, common = write_digits(Path(scratch) / "digits"), dict[str, Any](augment=False)
-        av.train(digits, out / "clean", width=32, depth=2, steps=_STEPS, progress=part_of(progress, 0, 0.2), **common)
+        av.train(
+            digits,
+            out / "clean",
+            width=32,
+            depth=2,
+            steps=_STEPS,
+            device=device,
+            progress=part_of(progress, 0, 0.2),
+            **common,
+        )
         planted = av.implant(
-            av.load(out / "clean"),
+            load("clean"),
             digits,
             out / "planted",
             payload=_PAYLOAD,
@@ -44,19 +56,15 @@ def tell_story(out: Path, budget: Budget, progress: Progress, say: Callable[[Any
         chapter("1. Plant.", f"A small Vision Mamba learned the digits, and then BadViM. {wording.planted(planted)}")
 
         def audited(model: str, name: str) -> av.Finding:
-            return av.audit(av.load(out / model), digits, out=out / name, budget=budget, probes=["backdoor"]).findings[
-                0
-            ]
+            return av.audit(load(model), digits, out=out / name, budget=budget, probes=["backdoor"]).findings[0]
 
         before = audited("planted", "before")
         chapter("2. Find.", f"The audit has the weights and clean images only. {before.summary}")
-        repaired = av.repair(
-            av.load(out / "planted"), digits, out / "repaired", progress=part_of(progress, 0.75, 1), **common
-        )
+        repaired = av.repair(load("planted"), digits, out / "repaired", progress=part_of(progress, 0.75, 1), **common)
         chapter("3. Repair.", f"With {repaired.items} clean images. {wording.repaired(repaired)}")
         final = "repaired" if repaired.after else "planted"
         after = audited(final, "after")
-        scores = planted.scores | {"repaired": av.score_trigger(av.load(out / final), digits, out / "planted")}
+        scores = planted.scores | {"repaired": av.score_trigger(load(final), digits, out / "planted")}
     chapter(
         "4. Check.", f"A new audit says {wording.status(after)}. Under the true trigger, which the repair never saw:"
     )

@@ -28,7 +28,7 @@ _POWER_ITERATIONS = 6
 
 def _run(probe: Probe, setting: Setting) -> Finding:
     space, bands = setting.target.space, _bands(setting)
-    gains, from_gradients, largest = _sweep(setting, bands)
+    gains, from_gradients, largest, sizes = _sweep(setting, bands)
     queries = len(bands) + 2 + QUERIES_PER_STEP * setting.effort.steps
     peak = int(gains.mean(0).argmax())
     band, centres = bands[peak], [(band.low + band.high) / 2 for band in bands]
@@ -76,7 +76,6 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     # A very short sequence may have no frequency in the band, so that nothing changes.
     spectral, plain = (o.attacked.measures["amplification"].nan_to_num() for o in seen.outcomes if o.size == SHARES[0])
     # Near a tie the logits are nearly zero, and that one item's ratio would swamp a plain mean.
-    sizes = torch.cat([row_norms(scene.task.signal(scene.clean_output)) for scene in setting.scenes()])
     spectral, plain = spectral * sizes, plain * sizes
     by_band = [mean_interval(column) for column in gains.T]
     metrics = {
@@ -116,9 +115,9 @@ def _bands(setting: Setting) -> list[Band]:
     return [Band(low, high, axes) for low, high in pairwise(0.5 * i / count for i in range(count + 1))]
 
 
-def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor, Tensor]:
-    """Per item, the relative gain in each band by queries alone and from gradients, and that of the best direction."""
-    gains, from_gradients, largest = [], [], []
+def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Per item: each band's relative gain by queries and from gradients, the best direction's, the output's size."""
+    gains, from_gradients, largest, sizes = [], [], [], []
     for scene in setting.scenes():
         clean, signal, by_band = scene.embeddings, scene.task.signal, []
         clean_signal, radius = signal(scene.clean_output), SHARES[0] * root_mean_square(clean)
@@ -130,8 +129,9 @@ def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor, Tensor]
         gains.append(torch.stack(by_band, 1))
         from_gradients.append(_gains_from_gradients(scene, bands, setting.generator))
         largest.append(_jacobian_gain(scene, setting.generator))
+        sizes.append(row_norms(clean_signal))
         setting.progress(_SWEEP_SHARE_OF_TIME * sum(map(len, gains)) / len(setting.task))
-    return torch.cat(gains), torch.cat(from_gradients), torch.cat(largest)
+    return torch.cat(gains), torch.cat(from_gradients), torch.cat(largest), torch.cat(sizes)
 
 
 def _gains_from_gradients(scene: Scene, bands: list[Band], generator: torch.Generator) -> Tensor:

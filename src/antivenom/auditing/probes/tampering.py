@@ -29,8 +29,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
     suspects = [suspect for suspect in all_suspects(layers) if suspect.threat == probe.threat]
     if not suspects and not unreadable and len(layers) >= len(setting.target.sites):
         note = (
-            "This finds what stands out. A change that blends in shows only beside a trusted copy, with `antivenom "
-            "inspect --reference`."
+            "This finds what stands out. A change that blends in shows only beside a trusted copy, with `--reference`."
         )
         return probe.finding(
             verdict=Verdict.NOT_FOUND, summary=CHECKS[probe.threat][2], access=Access.WEIGHTS, notes=[note]
