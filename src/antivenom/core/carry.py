@@ -73,7 +73,7 @@ class Carry(Mapping[str, Tensor]):
         return all(np.isfinite(tensor.numpy(force=True)).all() for tensor in self._tensors.values())
 
     def save(self, path: str | Path) -> None:
-        tensors = {name: tensor.detach().contiguous() for name, tensor in self.items()}
+        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in self.items()}
         _refuse_non_finite(tensors, path)
         write_atomically(Path(path), safetensors.torch.save(tensors, _FORMAT))
 

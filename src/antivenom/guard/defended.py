@@ -12,6 +12,7 @@ from antivenom.core.carry import Carry
 from antivenom.core.choices import Goal
 from antivenom.core.defences import Defences
 from antivenom.core.errors import InputError
+from antivenom.core.moving import CPU, moved
 from antivenom.core.spaces import ImageSpace
 from antivenom.core.target import EVERY_POSITION, Edit, Follow, Record, Run, Target
 from antivenom.guard.filters import CausalFilter, Projector, filter_images
@@ -49,6 +50,10 @@ class Defended:
     ) -> Run:
         if (inputs is None) == (embeddings is None):
             raise InputError("Give either inputs or embeddings, as a tensor.")
+        if (home := getattr(embeddings if inputs is None else inputs, "device", CPU)) != CPU:  # where defences run
+            inputs, mask, carry, embeddings = moved((inputs, mask, carry, embeddings), CPU)
+            run = self.run(inputs, mask, carry, embeddings=embeddings, record=record, edits=edits, positions=positions)
+            return moved(run, home)
         own: dict[str, Tensor] = {}
         if self.defences.band_stop or self._projector:
             if carry is not None and self._filter is not None:

@@ -11,6 +11,7 @@ from antivenom.core.carry import Carry
 from antivenom.core.choices import Defence
 from antivenom.core.defences import Watched
 from antivenom.core.errors import InputError
+from antivenom.core.moving import CPU, moved
 from antivenom.core.target import EVERY_POSITION, NO_POSITION, Follow, Target, Tier
 from antivenom.guard import monitors
 
@@ -59,6 +60,9 @@ class Watcher:
         embeddings: Tensor | None = None,
         positions: slice = EVERY_POSITION,
     ) -> Watch:
+        if (home := getattr(embeddings if inputs is None else inputs, "device", CPU)) != CPU:  # where monitors run
+            inputs, carry, embeddings = moved((inputs, carry, embeddings), CPU)
+            return Watch(*moved(self.run(inputs, carry, embeddings=embeddings, positions=positions), home))
         inner, own = (None, {}) if carry is None else carry.split(_OWN)
         if carry is not None and bool(own) != bool(self._monitors):
             raise InputError("The carry comes from a run with other monitors.")

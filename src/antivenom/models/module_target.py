@@ -14,11 +14,12 @@ from antivenom.core.carry import Carry
 from antivenom.core.choices import Goal
 from antivenom.core.defences import Defences
 from antivenom.core.errors import InputError, first_line
+from antivenom.core.moving import CPU, moved
 from antivenom.core.spaces import InputSpace, TokenSpace, sample_inputs
 from antivenom.core.target import EVERY_POSITION, Edit, Follow, Record, Run, Tier
 from antivenom.models.mixers import HasSites
 from antivenom.models.passage import Passage
-from antivenom.models.placement import CPU, moved, place
+from antivenom.models.placement import place
 from antivenom.models.provenance import Provenance
 from antivenom.models.swap import swap_layers
 

@@ -1,16 +1,12 @@
-"""Choosing a device, and moving modules and values to it."""
+"""Choosing a device, and putting a module on it."""
 
-from collections.abc import Mapping
-from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from antivenom.core.carry import Carry
 from antivenom.core.errors import InputError, first_line
-
-CPU = torch.device("cpu")
+from antivenom.core.moving import CPU
 
 
 def find_device(name: str | torch.device | None) -> torch.device:
@@ -46,18 +42,3 @@ def place(module: nn.Module, device: torch.device) -> None:
 def _as_in_training(layer: nn.Module, _: Any) -> None:
     """cuDNN's recurrent layers have a gradient in no other mode. Without dropout, the modes give the same output."""
     layer.train()
-
-
-def moved(value: Any, device: torch.device) -> Any:
-    """With every tensor inside it on `device`. Gradients pass back through the move."""
-    if isinstance(value, Tensor):
-        return value.to(device)
-    if isinstance(value, Carry):
-        return Carry(moved(value.shared(), device))
-    if isinstance(value, Mapping):
-        return {key: moved(part, device) for key, part in value.items()}
-    if isinstance(value, tuple | list):
-        return tuple(moved(part, device) for part in value)
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{field.name: moved(getattr(value, field.name), device) for field in fields(value)})
-    return value

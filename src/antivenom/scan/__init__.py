@@ -1,4 +1,4 @@
-"""The recurrence, and the operations around it. Each runs fused on the CPU and in plain PyTorch elsewhere."""
+"""The recurrence, and the operations around it. Each runs fused where it has kernels, and else in plain PyTorch."""
 
 import functools
 from dataclasses import replace
@@ -10,6 +10,7 @@ from antivenom.core.errors import InputError
 from antivenom.core.operands import FixedOperands, Operands, Scanned
 from antivenom.scan.fixed import fixed_scan
 from antivenom.scan.fused import fused_scan
+from antivenom.scan.gpu import gpu_scan, runs_on_gpu
 from antivenom.scan.launch import runs_on_kernels
 from antivenom.scan.reference import reference_scan
 
@@ -28,6 +29,8 @@ def scan(
     ops.check(state)
     if not ops.x.numel():
         return Scanned(ops.x.clone(), state.clone(), ops.x.new_zeros(*ops.x.shape[:2], 4) if record else None)
+    if runs_on_gpu(state, *ops.tensors):
+        return gpu_scan(ops, state, record, paired)
     backend = fused_scan if runs_on_kernels(state, *ops.tensors) else reference_scan
     return backend(ops, state, record, paired)
 
