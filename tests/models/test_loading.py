@@ -41,7 +41,7 @@ BAD_CHECKPOINTS = {
     "does not exist": shutil.rmtree,
     "has no config.json": lambda f: (f / "config.json").unlink(),
     "config.json as JSON": lambda f: truncate(f / "config.json", 40),
-    "as JSON: maximum recursion": lambda f: (f / "config.json").write_text("[" * 100_000),
+    "as JSON: it is nested too deeply": lambda f: (f / "config.json").write_text("[" * 100_000),
     "over the limit": lambda f: edit_config(f, padding="x" * 2**22),
     "has no weights": lambda f: (f / "model.safetensors").unlink(),
     "model.safetensors is empty": lambda f: truncate(f / "model.safetensors", 0),

@@ -15,6 +15,10 @@ class InputError(ValueError):
 
 def first_line(error: BaseException) -> str:
     """A library's error, cut down to fit inside one of our messages."""
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, MemoryError):
+        return "it does not fit in memory"
     first, *rest = [line.strip() for line in str(error).strip().splitlines()] or [type(error).__name__]
     return " ".join([first, *rest[: first.endswith(":")]])[:300]
 

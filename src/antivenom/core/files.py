@@ -1,4 +1,4 @@
-"""Writing that survives a kill."""
+"""Reading within a limit, and writing that survives a kill."""
 
 import os
 import tempfile
@@ -6,6 +6,18 @@ import uuid
 from pathlib import Path
 
 from antivenom.core.errors import InputError
+
+
+def read_within(path: Path, limit: int, what: str) -> bytes:
+    """Counted as it is read, since a pipe or a device has no size."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > limit:
+        raise InputError(f"{path} is over the limit of {limit:,} bytes for {what}.")
+    return content
 
 
 def write_atomically(path: Path, content: bytes) -> None:

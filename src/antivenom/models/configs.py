@@ -1,6 +1,7 @@
 """A model's config.json, in the `transformers` layout or that of state-spaces/mamba."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
 
 from antivenom.core.errors import InputError, first_line
+from antivenom.models.settings import MAX_LAYERS
 
+MAX_CLASSES = 2**20
+_COUNTS_LAYERS = re.compile(r"depths?|(num|n)_(\w+_)?(layers?|blocks|stages|block_repeats)")
 FAMILIES = {
     "mamba": "MambaForCausalLM",
     "mamba2": "Mamba2ForCausalLM",
@@ -41,6 +45,7 @@ def read_config(folder: Path, settings: dict[str, Any]) -> tuple[Any, Any]:
     path = folder / "config.json"
     native = "model_type" not in settings and "d_model" in settings
     try:
+        _refuse_vast_counts(settings, path)
         settings = _from_native(settings, path) if native else settings
         family = settings.get("model_type")
         known = MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES if classifies_images(settings) else FAMILIES
@@ -60,6 +65,17 @@ def read_config(folder: Path, settings: dict[str, Any]) -> tuple[Any, Any]:
         raise
     except Exception as error:  # validation raises the hub library's own errors, among others
         raise InputError(f"{path} has an invalid setting: {first_line(error)}") from error
+
+
+def _refuse_vast_counts(settings: dict[str, Any], path: Path) -> None:
+    """Transformers loops over these, even when it allocates no weights."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            _refuse_vast_counts(value, path)
+        elif most := MAX_CLASSES if key == "num_labels" else MAX_LAYERS if _COUNTS_LAYERS.fullmatch(key) else None:
+            total = sum(count for count in (value if isinstance(value, list) else [value]) if isinstance(count, int))
+            if total > most:
+                raise InputError(f"{path} sets {key} to {total:,}; antivenom takes up to {most:,}.")
 
 
 def classifies_images(settings: dict[str, Any]) -> bool:

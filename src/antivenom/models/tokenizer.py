@@ -10,6 +10,8 @@ from antivenom.core.errors import InputError, first_line
 
 # Without one of these, transformers builds an empty tokenizer for the model type instead of failing.
 _FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt")
+_OTHER_FILES = ("merges.txt", "added_tokens.json", "special_tokens_map.json", "chat_template.jinja")
+MAX_TOKENIZER_BYTES = 2**28
 
 
 class TextTokenizer:
@@ -38,6 +40,9 @@ class TextTokenizer:
 def load_tokenizer(folder: Path) -> TextTokenizer | None:
     if not any((folder / name).is_file() for name in _FILES):
         return None
+    for file in (folder / name for name in (*_FILES, *_OTHER_FILES)):
+        if file.is_file() and file.stat().st_size > MAX_TOKENIZER_BYTES:
+            raise InputError(f"{file} is over the limit of {MAX_TOKENIZER_BYTES:,} bytes for a tokenizer's file.")
     try:
         stock = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         return TextTokenizer(stock) if len(stock) > len(set(stock.all_special_ids)) else None
