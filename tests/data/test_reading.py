@@ -4,6 +4,7 @@ import io
 import json
 import tracemalloc
 import zipfile
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,9 @@ from typer.testing import CliRunner
 
 import antivenom as av
 from antivenom.cli import app
+from antivenom.core.choices import DateOrder
 from antivenom.data.dataset import open_dataset
-from antivenom.data.formats.cells import Numbers
+from antivenom.data.formats.cells import Numbers, seconds
 from antivenom.data.records import Record
 from antivenom.data.sampling import class_by_class
 
@@ -401,6 +403,97 @@ def test_an_ambiguous_folder_is_refused(files, message, write, tmp_path):
         write(name, content)
     with pytest.raises(av.InputError, match=message):
         av.describe(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("content", "totals"),
+    [
+        ("text,label\ngood day,1\nbad day,0\n", "Total,1\n"),
+        ("text;label\ngood day;1\nbad day;0\n", "\nGrand Total:;=SUM(B2:B3)\nAverage;0,5\n;\n"),
+        ("date,a,b\n2024-01-01,1,2\n2024-01-02,3,4\n", "TOTAL,4\n"),
+        ("id,time,a\nx,0,1\nx,1,2\ny,0,3\n", ",Total,6\n"),
+        ("name,2020,2021,2022\nx,1,2,3\ny,4,5,6\n", "Total,5,7,9\n"),
+    ],
+)
+def test_a_last_row_of_totals_is_no_item(content, totals, write):
+    without, found = (av.describe(write("a.csv", text)) for text in (content, content + totals))
+    assert found.model_dump(exclude={"notes"}) == without.model_dump(exclude={"notes"})
+    assert "taken for totals" in " ".join(found.notes)
+
+
+@pytest.mark.parametrize(
+    ("content", "items"),
+    [
+        ("text,label\ntotal,1\nbad day,0\n", 2),
+        ("text,label\nbad day,poor\naverage,neutral\n", 2),
+        ("id,time,a\nx,0,1\nx,1,2\nTotal,0,3\nTotal,1,4\n", 2),
+    ],
+)
+def test_an_item_may_be_named_total(content, items, write):
+    found = av.describe(write("a.csv", content))
+    assert found.items == items and "taken for totals" not in " ".join(found.notes)
+
+
+@pytest.mark.parametrize(
+    ("splits", "labels", "unlabelled"),
+    [
+        ({"train": [0, 1], "test": [-1, -1]}, {"0": 1, "1": 1}, 2),
+        ({"train": [0, 1], "test": [1, -1]}, {"0": 1, "1": 2}, 1),
+        ({"test": [-1, -1]}, {}, 2),
+        ({"train": [-1, 1], "test": [-1, -1]}, {"-1": 3, "1": 1}, 0),
+        ({"test": [-1, 1]}, {"-1": 1, "1": 1}, 0),
+    ],
+)
+def test_minus_one_is_no_class_if_only_the_test_split_has_it(splits, labels, unlabelled, write, tmp_path):
+    for split, written in splits.items():
+        write(f"{split}.csv", "text,label\n,0\n" + "".join(f"some words,{label}\n" for label in written))
+    found = av.describe(tmp_path)
+    assert (found.labels, found.unlabelled) == (labels, unlabelled)
+    assert f"Rows with nothing in 'text', skipped: {len(splits)}." in found.notes
+
+
+def test_an_audit_takes_the_split_whose_labels_are_known(write, tmp_path):
+    for split, label in {"train": 0, "validation": 1, "test": -1}.items():
+        write(f"{split}.csv", f"text,label\nsome words,{label}\n")
+    assert [record.split for record in open_dataset(av.Data(tmp_path)).held_out().records()] == ["validation"]
+
+
+def test_an_audit_leaves_out_the_training_items_of_an_npz(tmp_path):
+    np.savez(path := tmp_path / "a.npz", x_train=np.ones((5, 9, 2)), x_test=np.ones((3, 9, 2)))
+    assert [record.split for record in open_dataset(av.Data(path)).held_out().records()] == ["test"] * 3
+    assert av.describe(path).files == {"NumPy": 1}
+
+
+def test_an_npz_may_be_gzipped(write, tmp_path):
+    np.savez(path := tmp_path / "a.npz", x=np.ones((3, 9, 2)))
+    assert av.describe(write("b.npz.gz", gzip.compress(path.read_bytes()))).items == 3
+
+
+def test_columns_that_may_be_the_id_or_the_label_are_pointed_out(write):
+    path = write("a.csv", "pump,time,a,status\np,0,1,ok\nq,1,2,worn\n")
+    [note] = av.describe(path).notes
+    assert all(part in note for part in ("pump, status", "--id-column", "--label-column"))
+    assert av.describe(av.Data(path, id_column="pump", label_column="status")).notes == []
+
+
+@pytest.mark.parametrize("cell", ["(1,234.50)", "1234.5-", "−1234.5"])
+def test_negative_numbers_as_spreadsheets_write_them(cell, write):
+    assert only_series(write("a.tsv", f"t\ta\n0\t{cell}\n1\t{cell}\n")).values.tolist() == [[-1234.5]] * 2
+
+
+def test_a_link_back_to_the_folder_is_not_followed(write, tmp_path):
+    write("data/a.txt", "some words")
+    write("elsewhere/b.txt", "other words")
+    for name, to in {"x": ".", "y": ".", "more": "../elsewhere"}.items():
+        (tmp_path / "data" / name).symlink_to(to)
+    assert av.describe(tmp_path / "data").items == 2
+
+
+@given(st.datetimes(datetime(1900, 1, 1), datetime(2100, 1, 1)), st.sampled_from("./-"), st.booleans())
+def test_numeric_dates_in_either_order(moment, mark, day_first):
+    form, order = ("%d/%m", DateOrder.DAY_FIRST) if day_first else ("%m/%d", DateOrder.MONTH_FIRST)
+    cell = moment.strftime(f"{form}/%Y %H:%M:%S").replace("/", mark)
+    assert seconds(cell, order) == moment.replace(microsecond=0, tzinfo=UTC).timestamp()
 
 
 def test_a_decompression_bomb_is_refused(write, monkeypatch):

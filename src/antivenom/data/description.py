@@ -12,7 +12,7 @@ from antivenom.core.errors import InputError
 from antivenom.data.dataset import Dataset
 from antivenom.data.labels import in_order
 from antivenom.data.pictures import decode
-from antivenom.data.records import Record, Series, encodable
+from antivenom.data.records import Record, Series
 
 _PREVIEWED, _IMAGES_DECODED, _MOST_EVENTS = 3, 32, 100_000
 _UNITS = {Kind.TEXT: "characters", Kind.DNA: "bases", Kind.EVENTS: "events", Kind.SERIES: "steps"}
@@ -51,16 +51,16 @@ class Description(BaseModel):
 
 
 def describe(dataset: Dataset) -> Description:
-    kind, preview, length = dataset.kind, [], 0
+    kind, preview, length, items = dataset.kind, [], 0, 0
     labels, splits, lengths = Counter[str | None](), Counter[str | None](), Counter[int]()
     channels, symbols, sizes = dict[str, Channel](), set[str](), Counter[str]()
     for record in dataset.records():
         if not record.continues:
             lengths[length] += 1
-            length, seen = 0, labels.total()
+            length, items = 0, items + 1
             labels[record.label] += 1
             splits[record.split] += 1
-            if seen < _PREVIEWED:
+            if items <= _PREVIEWED:
                 preview.append(_preview(record, kind))
         if kind is Kind.SERIES:
             length += len(record.value.values)
@@ -73,7 +73,7 @@ def describe(dataset: Dataset) -> Description:
             dataset.notes.count("Unknown bases (N)", record.value.count("N") if kind is Kind.DNA else 0)
         elif sizes.total() < _IMAGES_DECODED:
             sizes["{} × {}".format(*decode(record.value).size)] += 1
-    if not (items := labels.total()):
+    if not items:
         raise InputError(f"{dataset.name} is empty: it holds no items.")
     lengths[length] += 1
     lengths[0] -= 1  # counted before the first item
@@ -88,10 +88,10 @@ def describe(dataset: Dataset) -> Description:
             f"The first {sizes.total()} images are {', '.join(list(sizes)[:4])}{', …' * (len(sizes) > 4)}."
         )
     return Description(
-        name=encodable(dataset.name),
+        name=dataset.name,
         kind=kind,
         items=items,
-        files=Counter(source.part.format for source in dataset.sources),
+        files=Counter({id(source.file): source.part.format for source in dataset.sources}.values()),
         columns={name: role for source in dataset.sources for name, role in source.part.columns.items()},
         splits={split: count for split, count in splits.items() if split},
         labels={label: labels[label] for label in in_order([label for label in labels if label is not None])},
@@ -136,4 +136,4 @@ def _preview(record: Record, kind: Kind) -> str:
         text = "an image of {} × {}".format(*decode(record.value).size)
     else:
         text = re.sub(r"\s+", " ", record.value[:1000]).strip()
-    return (f"[{record.label}] " if record.label else "") + text[:100] + "…" * (len(text) > 100)
+    return (f"[{record.label[:100]}] " if record.label else "") + text[:100] + "…" * (len(text) > 100)

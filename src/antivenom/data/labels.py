@@ -8,7 +8,9 @@ from antivenom.core.data import Data
 from antivenom.core.errors import InputError
 from antivenom.data.files import File
 from antivenom.data.formats.arrays import load_labels
-from antivenom.data.formats.tables import IDS, LABELS, Table, open_table
+from antivenom.data.formats.headings import IDS, LABELS
+from antivenom.data.formats.table import Table
+from antivenom.data.formats.tables import open_table
 from antivenom.data.records import Notes, label_of, name_of, split_in
 
 _KEYS = ("path", "filename", "file", "filepath", "image", "imagepath", "imageid", *IDS, "name")

@@ -1,9 +1,10 @@
 """Decoding an image, and fitting it to a model's input."""
 
 import io
+import warnings
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from antivenom.core.errors import InputError, first_line
 from antivenom.data.files import File
@@ -19,18 +20,20 @@ def decode(picture: Picture) -> Image.Image:
     source = picture.source
     if isinstance(source, np.ndarray):
         return _from_array(source, picture.where)
-    if isinstance(source, File):
-        with source.open() as stream:
-            source = stream.read()
-    try:
-        with Image.open(io.BytesIO(source), formats=_FORMATS) as stored:
-            if stored.mode.startswith(("I", "F")):  # conversion would clip it to 255 without a word
+    with source.open() if isinstance(source, File) else io.BytesIO(source) as stream:
+        try:
+            # Pillow warns at half the size that it refuses, where large photographs lie.
+            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+                image = Image.open(stream, formats=_FORMATS)
+            if image.mode.startswith(("I", "F")):  # conversion would clip it to 255 without a word
                 raise InputError(f"{picture.where} has more than 8 bits per value. Convert it as you do for the model.")
-            return ImageOps.exif_transpose(stored)
-    except InputError:
-        raise
-    except Exception as error:  # Pillow's decoders and its EXIF parser fail in many ways
-        raise InputError(f"Cannot read the image {picture.where}: {first_line(error)}") from error
+            return ImageOps.exif_transpose(image)
+        except InputError:
+            raise
+        except UnidentifiedImageError as error:
+            raise InputError(f"The image {picture.where} is damaged, or is none of {', '.join(_FORMATS)}.") from error
+        except Exception as error:  # Pillow's decoders and its EXIF parser fail in many ways
+            raise InputError(f"Cannot read the image {picture.where}: {first_line(error)}") from error
 
 
 def _from_array(pixels: np.ndarray, where: str) -> Image.Image:

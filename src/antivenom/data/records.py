@@ -21,6 +21,7 @@ PIECE_CHARACTERS, PIECE_STEPS = 8192, 65536
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 _SPLITS = {TRAIN: TRAIN, "training": TRAIN, TEST: TEST, "testing": TEST}
 _SPLITS |= dict.fromkeys((VALIDATION, "valid", "val", "dev"), VALIDATION)
+_WHOLE = re.compile(r"^(\d+)\.0+$")
 _DECIMAL = re.compile(r"[-+]?\d+\.\d*([eE][-+]?\d\d?)?|[-+]?\d+e[-+]\d\d?|\+\d+")
 
 
@@ -57,6 +58,7 @@ class Part:
     records: Callable[[], Iterator[Record]]
     columns: dict[str, str] = field(default_factory=dict)  # the role of each
     is_log: bool = False  # its records are the steps of one stream
+    splits: "dict[str | None, Part]" = field(default_factory=dict)  # the same records, if it holds several splits
 
 
 class Notes:
@@ -78,7 +80,7 @@ class Notes:
             self.counts[what] += int(times)
 
     def lines(self) -> list[str]:
-        return [*self._facts, *(f"{what}: {times:,}." for what, times in self.counts.items())]
+        return [*self._facts, *(f"{encodable(what)}: {times:,}." for what, times in self.counts.items())]
 
 
 def encodable(text: str) -> str:
@@ -93,7 +95,8 @@ def folded(cell: object) -> str:
 
 def name_of(cell: object) -> str | None:
     """One spelling for each id. Unlike labels, 1.1 and 1.10 differ."""
-    return re.sub(r"^(\d+)\.0+$", r"\1", folded(cell)) or None
+    text = folded(cell)
+    return (_WHOLE.sub(r"\1", text) if "." in text else text) or None
 
 
 def label_of(cell: object) -> str | None:

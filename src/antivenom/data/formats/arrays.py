@@ -3,8 +3,10 @@
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+from numpy.lib.format import open_memmap, read_array
 
 from antivenom.core.choices import Kind, Rows
 from antivenom.core.data import Data
@@ -22,12 +24,12 @@ def load_array(file: File) -> np.ndarray:
     """A loose file is mapped, not read."""
     try:
         if file.is_loose:
-            return np.load(file.path, "r")
+            return open_memmap(file.path, "r").view(np.ndarray)
         with file.open() as stream:
-            return np.load(io.BytesIO(stream.read()))
+            return read_array(io.BytesIO(stream.read()))
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, MemoryError) as error:
+    except Exception as error:  # a header is parsed as Python, which fails in many ways
         raise InputError(f"Cannot read {file} as an array of numbers: {first_line(error)}") from error
 
 
@@ -49,6 +51,8 @@ def archive_part(file: File, data: Data, notes: Notes) -> Part:
         for split in [split_in(name)]
     }
     first = next(iter(parts.values()))
+    if any(part.kind is not first.kind for part in parts.values()):
+        raise InputError(f"{file} holds both series and images. Pass --column with one of: {', '.join(chosen)}.")
     roles = (
         dict.fromkeys(arrays, "not used") | dict.fromkeys(chosen, first.kind) | dict.fromkeys(labels.values(), "label")
     )
@@ -56,7 +60,8 @@ def archive_part(file: File, data: Data, notes: Notes) -> Part:
     def records() -> Iterator[Record]:
         return (record._replace(split=split) for split, part in parts.items() for record in part.records())
 
-    return Part(first.kind, first.format, records, roles)
+    splits = {split: replace(part, columns=roles) for split, part in parts.items()}
+    return Part(first.kind, first.format, records, roles, splits=splits)
 
 
 def array_part(file: File, data: Data, notes: Notes, label_file: File | None = None) -> Part:

@@ -14,12 +14,16 @@ from antivenom.core.errors import InputError
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "."}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[., '\u00a0\u202f])\d{3}((?P=mark)\d{3})*(?P<rest>[.,]\d+)?")
+_ACCOUNTANTS_NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
 _ELAPSED = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))?")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2\d\d")
 _DATE = re.compile(
     r"(\d{4}-\d\d|\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|\d\d?:\d\d)"
     r"([T ,:][-+:., \d]*+)?(Z|UTC|[AP]M)?"
 )
+_FILE_NAME = re.compile(r".+\.(png|jpe?g|bmp|gif|tiff?|webp|txt|csv|npy|fa|fasta)", re.IGNORECASE)
+_NUMERIC_DATE = re.compile(r"(\d\d?)([-/.])(\d\d?)\2([1-9]\d{3})(?: (\d\d?):(\d\d)(?::(\d\d))?)?")
+_LONGEST_DATE = 100  # characters
 _UNITS = {"": 1, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -48,6 +52,8 @@ class Numbers:
             values = np.array(cells, float) if self._mark != "," else self._each(cells, where)
         except (ValueError, TypeError, OverflowError):
             values = self._each(cells, where)
+        if values.ndim > 1 and not isinstance(cells, np.ndarray):  # its cells are lists
+            values = self._each(cells, where)
         for index in np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)[:1]:
             raise InputError(f"{where(int(index))} holds {values.flat[index]}, which no model can take.")
         if self._codes:
@@ -71,6 +77,13 @@ class Numbers:
         if not isinstance(cell, str):
             return float(cell)  # type: ignore[arg-type]
         text = cell.strip().replace("−", "-")
+        if (mark == "." and "," not in text) or (mark == "," and "." not in text):
+            try:  # the usual cell, at a fifth of the cost
+                return float(text.replace(",", "."))
+            except ValueError:
+                pass
+        if negative := _ACCOUNTANTS_NEGATIVE.fullmatch(text):
+            text = f"-{negative[1] or negative[2]}"
         mark = _decimal_mark(text) or mark or ("." if "," not in text else None)
         if mark is None:
             raise ValueError("1,234 may be a thousand or a little over one")
@@ -85,6 +98,9 @@ def _decimal_mark(text: str) -> str | None:
         repeated = {",": ".", ".": ","}.get(grouped["mark"]) if text.count(grouped["mark"]) > 1 else None
         return grouped["rest"][0] if grouped["rest"] else repeated
     return plain[1] if (plain := re.fullmatch(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?", text)) else None
+
+
+_NUMBERS = Numbers()
 
 
 def date_order(cells: Iterable[object], where: str) -> DateOrder:
@@ -105,6 +121,11 @@ def date_order(cells: Iterable[object], where: str) -> DateOrder:
 def is_date(cell: object) -> bool:
     """Whether it is plainly a date or a time of day."""
     return isinstance(cell, date | time) or (isinstance(cell, str) and bool(_DATE.fullmatch(cell.strip())))
+
+
+def is_value(cell: str) -> bool:
+    """A number, a date or a file's name, which neither titles nor prose are made of."""
+    return _NUMBERS.is_number(cell) or is_date(cell) or bool(_FILE_NAME.fullmatch(cell))
 
 
 def starts_with_day_or_month(cell: object) -> bool:
@@ -130,6 +151,12 @@ def seconds(cell: object, order: DateOrder | None) -> float:
 def _spelt_date(text: str, order: DateOrder | None) -> datetime:
     parts = _DAY_AND_MONTH.match(text)
     day_first = bool(parts) and order is DateOrder.DAY_FIRST
+    if numeric := _NUMERIC_DATE.fullmatch(text):  # the general parser takes twenty times as long
+        first, second, year, hour, minute, past = (int(part or 0) for part in numeric.group(1, 3, 4, 5, 6, 7))
+        day, month = (first, second) if day_first else (second, first)
+        return datetime(year, month, day, hour, minute, past, tzinfo=UTC)
+    if len(text) > _LONGEST_DATE:
+        raise ValueError("too long for a date")
     moment = parser.parse(text, default=datetime(2000, 1, 1), dayfirst=day_first)
     if parts and moment.day != int(parts[1 if day_first else 3]):  # the parser swaps them when it must
         raise ValueError(f"the other dates are {order}")

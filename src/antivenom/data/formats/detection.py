@@ -7,13 +7,15 @@ from antivenom.core.choices import Kind
 from antivenom.core.data import Data
 from antivenom.core.errors import InputError
 from antivenom.data.files import File
-from antivenom.data.formats import arrays, logs, nucleotides, plain, signals, tables
-from antivenom.data.formats.cells import Numbers
+from antivenom.data.formats import arrays, logs, nucleotides, plain, signals
+from antivenom.data.formats.cells import Numbers, is_value
+from antivenom.data.formats.headings import KNOWN_NAMES
 from antivenom.data.formats.layouts import table_part
+from antivenom.data.formats.separators import guess_separator
+from antivenom.data.formats.tables import TABLES, open_table
 from antivenom.data.pictures import IMAGE_SUFFIXES
 from antivenom.data.records import Notes, Part, plain_name
 
-TABLES = tables.DELIMITED | tables.JSON | tables.PARQUET
 _SAVE_AS = dict.fromkeys((".xlsx", ".xls", ".ods"), "CSV") | dict.fromkeys((".pdf", ".docx", ".doc"), "plain text")
 _SAVE_AS |= dict.fromkeys((".h5", ".hdf5", ".mat", ".pkl", ".pt", ".arrow"), "NumPy or Parquet")
 _SAVE_AS |= dict.fromkeys((".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".zip"), "a folder, or a single zip or gzip")
@@ -37,7 +39,7 @@ def open_part(file: File, data: Data, notes: Notes) -> Part:
     if suffix in _SAVE_AS:
         raise InputError(f"antivenom does not read {suffix} files such as {file}. Save it as {_SAVE_AS[suffix]}.")
     if suffix in TABLES:
-        return table_part(tables.open_table(file, notes), data, notes)
+        return table_part(open_table(file, notes), data, notes)
     if suffix in (".npy", ".npz"):
         return (arrays.array_part if suffix == ".npy" else arrays.archive_part)(file, data, notes)
     if suffix == ".hea":
@@ -64,7 +66,7 @@ def _plain_part(file: File, start: list[str], data: Data, notes: Notes) -> Part:
             notes.say("Lines of whole numbers are taken for events. If they are readings, pass --kind series.")
         return plain.lines_part(file, Kind.EVENTS, plain.event_list)
     if named or kind == Kind.SERIES or _looks_like_table(start):
-        return table_part(tables.open_table(file, notes), data, notes)
+        return table_part(open_table(file, notes), data, notes)
     if file.suffix == ".log" or logs.looks_like_log(start):
         return logs.log_part(file, start, notes)
     return plain.lines_part(file, Kind.EVENTS, plain.event_list) if kind == Kind.EVENTS else plain.text_part(file)
@@ -81,7 +83,7 @@ def _is_grid(start: Sequence[str]) -> bool:
 
 def _looks_like_table(start: Sequence[str]) -> bool:
     """Prose has commas too, so a table needs columns of numbers or a familiar heading."""
-    if (guess := tables.guess_separator(start)) is None:
+    if (guess := guess_separator(start)) is None:
         return len(start) > 1 and all(map(Numbers().is_number, start[1:]))
     separator, rows = guess[0], [cells[:50] for _, cells in guess[1]]
     longest = None if separator == "\t" else 2  # words in a cell
@@ -91,11 +93,11 @@ def _looks_like_table(start: Sequence[str]) -> bool:
 
 def _is_heading(cells: Sequence[str]) -> bool:
     names = len(cells) > 1 and all(re.fullmatch(r"[\w()%/-]*(\.\w+)?", cell.strip()) for cell in cells)
-    return names and any(plain_name(cell) in tables.KNOWN_NAMES for cell in cells)
+    return names and any(plain_name(cell) in KNOWN_NAMES for cell in cells)
 
 
 def _is_data(cells: Sequence[str], most_words: int | None) -> bool:
     numbers = Numbers()
-    words = [cell for cell in cells if not (tables.is_value(cell) or numbers.is_gap(cell))]
+    words = [cell for cell in cells if not (is_value(cell) or numbers.is_gap(cell))]
     phrases = most_words is not None and any(len(cell.split()) > most_words for cell in words)
-    return any(map(tables.is_value, cells)) and 2 * len(words) <= len(cells) and not phrases
+    return any(map(is_value, cells)) and 2 * len(words) <= len(cells) and not phrases

@@ -10,12 +10,13 @@ from antivenom.core.choices import Kind, Rows
 from antivenom.core.data import Data
 from antivenom.core.errors import InputError
 from antivenom.data.formats.cells import Numbers, is_date
+from antivenom.data.formats.headings import IDS, LABELS, TEXTS, TIMES
 from antivenom.data.formats.logs import alert_label
 from antivenom.data.formats.nucleotides import as_dna, looks_like_dna
 from antivenom.data.formats.plain import event_list, looks_like_events
 from antivenom.data.formats.roles import Roles
 from antivenom.data.formats.series_tables import series_by_row, series_by_step
-from antivenom.data.formats.tables import IDS, LABELS, TEXTS, TIMES, Table
+from antivenom.data.formats.table import Table
 from antivenom.data.records import Notes, Part, Picture, Record, Series, label_of, plain_name
 
 _VARIABLES = ("parameter", "variable", "channel", "signal", "sensor", "metric", "measurement", "feature", "name")
@@ -26,6 +27,20 @@ _SHORTEST_ROW_SERIES, _MOST_CLASSES = 16, 100
 
 
 def table_part(table: Table, data: Data, notes: Notes) -> Part:
+    part = _laid_out(table, data, notes)
+    roles = set(part.columns.values())
+    lacking = {
+        "the id of each series (--id-column)": "id" not in roles and bool(roles & {"channel", "reading"}),
+        "the label (--label-column)": "label" not in roles and not data.labels,
+    }
+    unused = [name[:40] for name, role in part.columns.items() if role == "not used" and not _is_row_number(name)]
+    wanted = " or ".join(what for what, lacks in lacking.items() if lacks)
+    if unused and not data.columns and (wanted or part.kind is Kind.SERIES):
+        notes.say(f"Columns not used: {', '.join(unused[:8])}." + f" Say so if one is {wanted}." * bool(wanted))
+    return part
+
+
+def _laid_out(table: Table, data: Data, notes: Notes) -> Part:
     named = list(dict.fromkeys(column for name in data.columns if (column := table.find((), name)) is not None))
     roles = _roles(table, data, named)
     taken = roles.taken
@@ -48,6 +63,8 @@ def table_part(table: Table, data: Data, notes: Notes) -> Part:
     if roles.label is None and not table.has_header and not data.labels:
         roles.label = next((c for c in (0, len(table.columns) - 1) if _holds_classes(roles, c)), None)
         roles.values = [column for column in roles.values if column != roles.label]
+    if not roles.values:
+        raise _which_column(table)
     roles.time = None
     return series_by_row(roles)
 
@@ -226,7 +243,7 @@ def _text(cell: Any, where: str) -> str:
 
 def _series(cell: Any, where: str, numbers: Numbers) -> Series:
     grid = np.array(cell, object)
-    if grid.ndim not in (1, 2):
+    if grid.ndim not in (1, 2) or not grid.size:
         raise InputError(f"{where} is not a list of numbers, or of equally long lists of them.")
     values = numbers.read(grid.ravel(), lambda _: where).reshape(len(grid), -1)
     return Series(values.T if grid.ndim == 2 and grid.shape[1] > len(grid) else values, ())

@@ -13,7 +13,7 @@ _STAMP = re.compile(rf".{{0,80}}?(\d\d?[:.]\d\d[:.]\d\d|\b\d{{6}} \d{{6}}\b|\b1\
 _VARIABLE = re.compile(rf"\d|^[\[(]?({_MONTHS}|Mon|Tue|Wed|Thu|Fri|Sat|Sun),?$|^/")
 _LEVEL = re.compile(r"\b(DEBUG|INFO|NOTICE|WARN(ING)?|ERROR|FATAL|CRITICAL)\b|\[(\d+|[a-z]+)\]")
 _LABELLED = re.compile(r"(-|[A-Z][A-Z_]*) \d{9,10} ")  # as in the BGL, Thunderbird and Spirit logs
-_LONGEST_TEMPLATE = 24  # words
+_LONGEST_TEMPLATE, _LONGEST_LINE = 24, 2**16  # words, characters
 
 
 def looks_like_log(lines: Sequence[str]) -> bool:
@@ -29,7 +29,7 @@ def alert_label(mark: str) -> str:
 
 def template(line: str) -> str:
     """It depends on this line alone, so that every file gives a model the same events."""
-    words = ["*" if _VARIABLE.search(word) else word for word in line.split()]
+    words = ["*" if _VARIABLE.search(word) else word for word in line[:_LONGEST_LINE].split()]
     kept = [word for before, word in zip(["", *words], words, strict=False) if not before == word == "*"]
     return "_".join(kept[:_LONGEST_TEMPLATE])
 

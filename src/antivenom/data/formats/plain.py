@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from antivenom.core.choices import Kind
 from antivenom.data.files import File
-from antivenom.data.records import PIECE_CHARACTERS, Part, Record
+from antivenom.data.records import PIECE_CHARACTERS, Part, Record, encodable
 
 _EVENT_IDS = re.compile(r"[\[\s]*('?[A-Za-z]{0,2}\d{1,9}'?([\s,;\]]+|$))++")
 
@@ -38,4 +38,4 @@ def lines_part(file: File, kind: Kind, read: Callable[[str, str], str]) -> Part:
 def event_list(cell: object, where: str = "") -> str:
     """From a list, or from a string such as "5 22 5" or "[E5, E22]"."""
     entries = cell if isinstance(cell, list) else re.findall(r"[^\s,;\[\]'\"]+", str(cell))
-    return " ".join("_".join(str(entry).split()) for entry in entries)
+    return encodable(" ".join("_".join(str(entry).split()) for entry in entries))

@@ -8,7 +8,7 @@ from typing import Any
 
 from antivenom.core.errors import InputError
 from antivenom.data.formats.cells import Numbers
-from antivenom.data.formats.tables import Row, Table
+from antivenom.data.formats.table import Row, Table
 from antivenom.data.records import Notes, label_of, name_of
 
 

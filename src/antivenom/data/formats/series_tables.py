@@ -12,8 +12,9 @@ from antivenom.core.choices import DateOrder, Kind
 from antivenom.core.data import Data
 from antivenom.core.errors import InputError
 from antivenom.data.formats.cells import date_order, duration, seconds, starts_with_day_or_month
+from antivenom.data.formats.headings import IDS
 from antivenom.data.formats.roles import Roles
-from antivenom.data.formats.tables import IDS, Row
+from antivenom.data.formats.table import Row
 from antivenom.data.records import PIECE_STEPS, Notes, Part, Record, Series, folded, plain_name
 
 _MOST_GAPS_PER_STEP = 10  # beyond this, times are taken as irregular, not as a grid with holes
@@ -104,8 +105,7 @@ class _StepReader:
             cells: list[Any] = [
                 c[column] if len(self.clock) == 1 else f"{c[column]} {c[self.clock[1]]}" for _, c in rows
             ]
-            known = {cell: self._seconds(cell) for cell in set(cells)}
-            times = np.array([known[cell] for cell in cells])
+            times = np.array([self._seconds(cell) for cell in cells])
         for index in np.flatnonzero(np.isnan(times))[:1]:
             line, cells_of_row = rows[index]
             raise InputError(
@@ -118,7 +118,7 @@ class _StepReader:
         order = self.order
         try:
             return seconds(cell, order)
-        except (ValueError, OverflowError):
+        except (ValueError, TypeError, ArithmeticError):
             return np.nan
 
     def _steps(self, times: np.ndarray) -> np.ndarray:

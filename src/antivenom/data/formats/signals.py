@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -36,8 +35,11 @@ def ts_part(file: File, data: Data, notes: Notes) -> Part:
             answer = channels.pop() if labelled or regression else None
             if not channels:
                 raise InputError(f"{file}, line {number}, has no label after a colon, which its header promises.")
-            steps = zip_longest(*(numbers.read(cells.split(","), where) for cells in channels), fillvalue=np.nan)
-            yield Record(Series(np.array(list(steps)), ()), label_of(answer) if labelled else None)
+            columns = [numbers.read(cells.split(","), where) for cells in channels]
+            values = np.full((max(map(len, columns)), len(columns)), np.nan)
+            for channel, column in enumerate(columns):
+                values[: len(column), channel] = column
+            yield Record(Series(values, ()), label_of(answer) if labelled else None)
 
     return Part(Kind.SERIES, "sktime .ts", records)
 
