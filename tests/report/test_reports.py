@@ -1,34 +1,22 @@
 import io
 import json
-from html.parser import HTMLParser
 from importlib.metadata import distribution
 
 import jsonschema
 import pytest
 from rich.console import Console
+from support.pages import Page
 
 import antivenom as av
+from antivenom.core.choices import Severity
 from antivenom.core.results import Finding
 from antivenom.report import wording, write_reports
-from antivenom.report.html import render_html
+from antivenom.report.comparison import render_comparison
+from antivenom.report.html import _differences, render_html
 from antivenom.report.sarif import render_sarif
 from antivenom.report.terminal import render_summary
 
 HOSTILE = '<script>alert(1)</script>"[link=x]y[/link](1){0}\x1b[2J\u202e'
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.links, self.text = [], [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def terminal_text(report):
@@ -81,7 +69,9 @@ def test_the_page_is_small_offline_and_leads_with_what_matters(flawed_report):
     assert page.tags.count("svg") == 1 + sum(len(finding.plots) for finding in flawed_report.findings)
     assert "Do not expose this model" in first_screen
     for finding in (finding for finding in flawed_report.findings if finding.verdict == "vulnerable"):
-        assert all(part in first_screen for part in (finding.summary, finding.severity, finding.remedy))
+        assert all(
+            part in first_screen for part in (finding.summary, finding.severity, finding.remedy.replace("`", ""))
+        )
     assert all(gap.name in first_screen.lower() for gap in flawed_report.not_tested)
 
 
@@ -92,6 +82,37 @@ def test_hostile_text_stays_text(hostile_report):
         assert r'<script>alert(1)</script>"[link=x]y[/link](1){0}\x1b[2J\u202e' in text
         assert "\x1b" not in text and "\u202e" not in text
     assert r"\[/link\](1){{0}}" in render_sarif(hostile_report)["runs"][0]["results"][0]["message"]["text"]
+
+
+def test_a_backslash_cannot_undo_an_escape_in_sarif(healthy_report):
+    finding = healthy_report.findings[0].model_copy(
+        update={"summary": "\\[a\\](b)\u202e", "access": None, "remedy": None}
+    )
+    [result] = render_sarif(healthy_report.model_copy(update={"findings": [finding]}))["runs"][0]["results"]
+    assert result["message"]["text"] == r"\\\[a\\\](b)\u202e"
+
+
+def test_a_probe_that_could_not_run_is_not_called_inapplicable(healthy_report):
+    text = Page(render_html(healthy_report)).text
+    assert "not applicable" not in text and "not testedMembership inference" in text
+
+
+@pytest.mark.parametrize(("clean", "attacked"), [("ab cd ", "ab xd "), ("ab cd ", "ab xyd ")])
+@pytest.mark.parametrize("repeats", [0, 200])
+def test_only_the_edit_in_an_example_is_marked(clean, attacked, repeats):
+    before, after = ("ef gh " * repeats + text + "ij " * repeats for text in (clean, attacked))
+    pieces = _differences(after, before)
+    assert "".join(piece for piece, _ in pieces) == after
+    assert [piece for piece, changed in pieces if changed] in (["x"], ["xy"], ["xyd "])
+
+
+def test_compare_takes_a_hardened_folder_and_tells_only_what_moved(flawed_report, tmp_path):
+    first, *rest = flawed_report.findings
+    milder = flawed_report.model_copy(update={"findings": [first.model_copy(update={"severity": Severity.LOW}), *rest]})
+    write_reports(milder, tmp_path / "after")
+    (console := Console(file=io.StringIO(), width=500)).print(render_comparison(av.compare(flawed_report, tmp_path)))
+    moved, *lines = console.file.getvalue().splitlines()
+    assert moved.startswith(f"WITHIN NOISE  {first.probe}: ") and "→" not in "".join(lines)
 
 
 @pytest.mark.parametrize("unsettled", ["inconclusive", "error"])

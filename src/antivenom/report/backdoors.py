@@ -13,12 +13,10 @@ from antivenom.report import wording
 
 def scores_table(rows: Iterable[tuple[str, UnderTrigger]]) -> Table:
     scores = dict(rows)
-    shown = {
-        key: label for key, label in wording.UNDER_TRIGGER.items() if any(getattr(row, key) for row in scores.values())
-    }
+    shown = wording.scored_under_trigger(scores.values())
     table = Table("", *shown.values(), box=None, padding=(0, 2, 0, 0))
     for name, row in scores.items():
-        table.add_row(name, *(wording.exact_share(getattr(row, key)).partition(" ")[0] for key in shown))
+        table.add_row(name, *(wording.exact_share(getattr(row, key))[0] for key in shown))
     return table
 
 

@@ -1,6 +1,7 @@
 """Plots as inline SVG."""
 
 import io
+import textwrap
 from typing import Any
 
 import matplotlib
@@ -10,10 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from antivenom.core.inspection import HALF_LIFE_DECADES, InspectedSite
+from antivenom.core.printable import printable
 from antivenom.core.results import Plot, SiteProfile
 
 _COLOURS = ("#b3261e", "#1f5fa8", "#7b4ea3", "#17775a", "#a5670b", "#57606a")
-_MOST_POLES = 4000
+_MOST_POLES, _LABEL_WIDTH = 4000, 48
 _STYLE: Any = {
     "svg.fonttype": "none",
     "font.size": 9,
@@ -32,12 +34,15 @@ def plot_svg(plot: Plot) -> str:
     for series in plot.series:
         attacks += not series.control  # a control takes the colour of the attack before it
         colour = _COLOURS[(attacks - 1) % len(_COLOURS)]
-        marker = "o" if len(series.x) <= 16 else None
-        axes.plot(
-            series.x, series.y, "--" if series.control else "-", color=colour, marker=marker, ms=3, label=series.label
-        )
+        if series.control:
+            axes.plot(series.x, series.y, "--", color=colour)
+        else:
+            marker = "o" if len(series.x) <= 16 else None
+            axes.plot(series.x, series.y, color=colour, marker=marker, ms=3, label=printable(series.label))
         if series.low and series.high and not series.control:
             axes.fill_between(series.x, series.low, series.high, color=colour, alpha=0.12, linewidth=0)
+    for label in dict.fromkeys(series.label for series in plot.series if series.control):
+        axes.plot([], [], "--", color=_COLOURS[-1], label=printable(label))
     if plot.shaded:
         axes.axvspan(*plot.shaded, color="#000", alpha=0.06, linewidth=0)
     if plot.y_label == "accuracy":
@@ -90,7 +95,8 @@ def _logarithmic(axis: Any) -> None:
 
 
 def _axes(x_label: str, y_label: str) -> Axes:
-    return Figure((4.2, 2.9), layout="constrained").add_subplot(xlabel=x_label, ylabel=y_label)
+    across, up = (textwrap.fill(printable(label), _LABEL_WIDTH) for label in (x_label, y_label))
+    return Figure((4.2, 2.9), layout="constrained").add_subplot(xlabel=across, ylabel=up)
 
 
 def _svg(axes: Axes, salt: str) -> str:

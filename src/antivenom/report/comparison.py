@@ -1,6 +1,7 @@
 """What got better or worse between two audits, beyond their sampling noise."""
 
 import math
+import os
 from pathlib import Path
 from statistics import NormalDist
 from typing import Literal
@@ -11,12 +12,13 @@ from rich.table import Table
 from rich.text import Text
 
 from antivenom.core.errors import InputError, first_problem
+from antivenom.core.files import read_within
 from antivenom.core.printable import printable
 from antivenom.core.results import Estimate, Finding, Report, Value, Verdict
 from antivenom.report import wording
 
 Direction = Literal["worse", "better", "mixed", "not_comparable", "same"]
-MAX_REPORT_BYTES = 2**28
+MAX_REPORT_BYTES, _MOST_VALUES = 2**28, 500_000
 _WORSE_WHEN = {"auc": 1, "leak_rate": 1, "copy_error": -1}
 _COLOURS = {"worse": "red", "mixed": "dark_orange", "better": "green"}
 
@@ -49,13 +51,15 @@ class Comparison(Value):
 def read_report(source: Report | str | Path) -> Report:
     if isinstance(source, Report):
         return source
-    path = Path(source) / "report.json" if Path(source).is_dir() else Path(source)
+    within = (Path(source) / name for name in ("report.json", "after/report.json"))  # the second, of a hardened model
+    path = next(filter(os.path.isfile, within), Path(source))
+    if os.path.isdir(path) or not os.path.exists(path):  # noqa: PTH110, PTH112 (Path's can raise)
+        raise InputError(f"There is no report.json at {path}. Name an audit's --out folder.")
+    content = read_within(path, MAX_REPORT_BYTES, "a report")
+    if content.count(b",") > _MOST_VALUES:  # validation would keep a kilobyte for each that is wrong
+        raise InputError(f"{path} is over the limit of {_MOST_VALUES:,} values for a report.")
     try:
-        if path.stat().st_size > MAX_REPORT_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_REPORT_BYTES:,} bytes for a report.")
-        return Report.model_validate_json(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Name an audit's --out folder.") from error
+        return Report.model_validate_json(content)
     except ValidationError as error:
         raise InputError(f"{path} is not an audit's report.json: {first_problem(error)}.") from error
 
@@ -107,7 +111,7 @@ def _shifts(pairs: list[tuple[str, Estimate, Estimate, int]], critical: float) -
     shifts = []
     for name, old, new, sign in pairs:
         # Where every item agrees, an interval has no width, though one more item could differ.
-        error = math.hypot(*(max((each.high - each.low) / 3.92, 1 / each.n) for each in (old, new)))
+        error = math.hypot(*(max((each.high - each.low) / 3.92, 1 / max(each.n, 1)) for each in (old, new)))
         if abs(new.value - old.value) > critical * error:
             shifts.append(Shift(figure=name, before=old, after=new, worse=sign * (new.value - old.value) > 0))
     return shifts
@@ -152,14 +156,17 @@ def _rests_on_figures(finding: Finding) -> bool:
 
 def render_comparison(comparison: Comparison) -> Group:
     table = Table.grid(padding=(0, 2))
-    for change in comparison.changes:
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for change in (change for change in comparison.changes if wording.direction(change) != "same"):
         lines = [f"{change.probe}: {change.before} → {change.after}"]
         largest = sorted(
             change.shifts, key=lambda shift: (not shift.worse, -abs(shift.after.value - shift.before.value))
         )
         lines += [f"  {shift.figure}: {shift.before.value:.2f} → {shift.after.value:.2f}" for shift in largest[:3]]
-        label = Text(change.direction.replace("_", " ").upper(), f"bold {_COLOURS.get(change.direction, 'default')}")
+        label = Text(wording.direction(change).upper(), f"bold {_COLOURS.get(change.direction, 'default')}")
         table.add_row(label, Text("\n".join(map(printable, lines))))
-    return Group(
-        table, Text("\n".join(["", 'A change is "same" unless it is beyond sampling noise.', *comparison.notes]))
-    )
+    for status, probes in wording.unchanged(comparison).items():
+        table.add_row(Text("SAME", "bold"), Text(printable(f"{status}: {', '.join(probes)}")))
+    notes = ["", "Only a change beyond sampling noise counts as better or worse.", *comparison.notes]
+    return Group(table, Text("\n".join(map(printable, notes))))

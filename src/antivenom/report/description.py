@@ -11,13 +11,13 @@ from antivenom.core.printable import printable
 if TYPE_CHECKING:
     from antivenom.data.description import Channel, Description, Lengths
 
-_MOST_LISTED = 12
+_MOST_LISTED, _LONGEST_NAME = 12, 100
 
 
 def render_description(found: "Description") -> Table:
     by_role: dict[str, list[str]] = {}
     for name, role in found.columns.items():
-        by_role.setdefault(role, []).append(name or "(no name)")
+        by_role.setdefault(role, []).append(_cut(name) or "(no name)")
     unlabelled = {"(none)": found.unlabelled} if found.unlabelled and found.labels else {}
     rows: dict[str, list[str]] = {
         "kind": [found.kind],
@@ -27,7 +27,9 @@ def render_description(found: "Description") -> Table:
         "columns": [f"{role}: {_listed(names)}" for role, names in by_role.items()],
         "labels": [_counts(found.labels | unlabelled) or "none"],
         "length": [_lengths(found.lengths)] if found.lengths else [],
-        "channels": _shortened([_channel(name, channel) for name, channel in found.channels.items()], 4 * _MOST_LISTED),
+        "channels": _shortened(
+            [_channel(_cut(name), channel) for name, channel in found.channels.items()], 4 * _MOST_LISTED
+        ),
         "gaps": [f"{found.gaps:,}"] if found.channels else [],
         "preview": found.preview,
         "notes": found.notes,
@@ -54,7 +56,11 @@ def _channel(name: str, channel: "Channel") -> str:
 
 
 def _counts(counts: Mapping[str, int]) -> str:
-    return _listed(f"{name} ({count:,})" for name, count in counts.items())
+    return _listed(f"{_cut(name)} ({count:,})" for name, count in counts.items())
+
+
+def _cut(name: str) -> str:
+    return name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME)
 
 
 def _listed(names: Iterable[str]) -> str:

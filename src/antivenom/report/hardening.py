@@ -32,6 +32,7 @@ def render_hardening(record: Hardening) -> Group:
     for each in record.applied:
         table.add_row(Text(each.name.upper(), "bold"), Text(printable(each.summary)))
     for name, reason in record.left_out.items():
-        table.add_row(Text(name.upper(), "dim"), Text(f"Left out: {reason}.", "dim"))
+        table.add_row(Text(name.upper(), "dim"), Text(printable(f"Left out: {reason}."), "dim"))
     changes = [render_comparison(record.comparison)] if record.comparison else []
-    return Group(Text(f"{printable(wording.hardened(record))}\n", "bold"), table, Text(), *changes)
+    headline = printable(f"{wording.hardened(record)} {wording.left_after_hardening(record)}")
+    return Group(Text(f"{headline}\n", "bold"), table, Text(), *changes)

@@ -1,6 +1,8 @@
 """The report as one page that needs no network and no JavaScript."""
 
+import re
 from difflib import SequenceMatcher
+from itertools import groupby
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,6 +13,8 @@ from antivenom.core.printable import printable
 from antivenom.core.results import Report
 from antivenom.report import wording
 from antivenom.report.attackers import PROFILES, within_reach
+
+_LONGEST_ALIGNED = 500  # characters, as aligning them takes quadratic time
 
 
 def render_html(report: Report) -> str:
@@ -39,5 +43,11 @@ def _visible(value: Any) -> Any:
 
 def _differences(text: str, other: str) -> list[tuple[str, bool]]:
     """`text` in pieces, each marked if `other` lacks it."""
-    pieces = SequenceMatcher(None, text, other, autojunk=False).get_opcodes()
-    return [(text[start:stop], kind != "equal") for kind, start, stop, _, _ in pieces if stop > start]
+    if len(text) == len(other) > _LONGEST_ALIGNED:
+        runs = groupby(zip(text, other, strict=True), lambda pair: pair[0] != pair[1])
+        return [("".join(letter for letter, _ in run), differs) for differs, run in runs]
+    units, others = (
+        re.findall(r"(?s)." if len(text) <= _LONGEST_ALIGNED else r"\S+\s*|\s+", each) for each in (text, other)
+    )
+    pieces = SequenceMatcher(None, units, others, autojunk=False).get_opcodes()
+    return [("".join(units[start:stop]), kind != "equal") for kind, start, stop, _, _ in pieces if stop > start]

@@ -16,7 +16,9 @@ _BARS, _MOST_DIFFERENCES = " ▁▂▃▄▅▆▇█", 40
 
 
 def render_inspection(found: Inspection) -> Group:
-    parts: list[RenderableType] = [Text.assemble((found.checkpoint, "bold"), f": {wording.inspected(found)}\n")]
+    parts: list[RenderableType] = [
+        Text.assemble((printable(found.checkpoint), "bold"), f": {printable(wording.inspected(found))}\n")
+    ]
     if found.sites:
         sites = Table("Site", "Half-lives", "Median", "Longest", "Peak gain", box=None, pad_edge=False)
         sites.columns[0].overflow = "fold"

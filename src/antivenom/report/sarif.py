@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from antivenom.core.choices import Severity
+from antivenom.core.printable import printable
 from antivenom.core.results import Finding, Report, Verdict
 from antivenom.report import wording
 
@@ -61,5 +62,9 @@ def _result(report: Report, finding: Finding, index: int) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """Brackets would make a link (section 3.11.6), and braces a placeholder (3.11.5)."""
-    return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", re.sub(r"[\[\]]", r"\\\g<0>", text))}
+    """Brackets would make a link (section 3.11.6), and braces a placeholder (3.11.5).
+
+    Backslashes before a bracket are doubled, or one of them would undo its escape.
+    """
+    escaped = re.sub(r"(?<!\\)(\\*+)([\[\]])", r"\1\1\\\2", printable(text))
+    return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", escaped)}

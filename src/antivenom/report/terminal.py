@@ -42,7 +42,7 @@ def render_summary(report: Report) -> Group:
 def _describe(finding: Finding, attacker: Attacker | None) -> Text:
     text = Text.assemble(
         (printable(finding.title), "bold"),
-        f" ({finding.threat})" if finding.threat else "",
+        printable(f" ({finding.threat})") if finding.threat else "",
         "\n",
         printable(finding.summary),
     )

@@ -1,6 +1,6 @@
 """Phrases that the terminal, HTML and SARIF reports share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -11,8 +11,10 @@ from antivenom.core.results import Access, Estimate, Finding, Point, Report, Ver
 from antivenom.report.attackers import within_reach
 
 if TYPE_CHECKING:
+    from antivenom.report.comparison import Change, Comparison
     from antivenom.report.hardening import Hardening
 
+NOT_TESTED = "not tested"
 ACCESS = {
     Access.QUERIES: "can send input and read the answers, and needs no weights",
     Access.WEIGHTS: "could alter the weights before you got them",
@@ -30,8 +32,10 @@ _SHARES = {
     "leak_rate",
     "trigger_success",
     "hit_rate_at_1_percent",
+    "constant_runs",
+    "short_cycles",
+    "random_floods",
 }
-
 
 UNDER_TRIGGER = {
     "clean_accuracy": "Clean accuracy",
@@ -42,8 +46,17 @@ UNDER_TRIGGER = {
 }
 
 
-def exact_share(estimate: Estimate | None) -> str:
-    return f"{estimate.value:.2%} ({estimate.low:.1%} to {estimate.high:.1%})" if estimate and estimate.n else "–"
+def scored_under_trigger(rows: Iterable[UnderTrigger]) -> dict[str, str]:
+    """The columns that some row has a figure for."""
+    rows = list(rows)
+    return {key: label for key, label in UNDER_TRIGGER.items() if any(getattr(row, key) for row in rows)}
+
+
+def exact_share(estimate: Estimate | None) -> tuple[str, str]:
+    """The value, and its interval."""
+    if not estimate or not estimate.n:
+        return "–", ""
+    return f"{estimate.value:.2%}", f"{estimate.low:.1%} to {estimate.high:.1%}"
 
 
 def command_label(finding: Finding) -> str:
@@ -58,6 +71,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def status(judged: Finding | Point) -> str:
+    if judged.verdict is Verdict.NOT_APPLICABLE:  # the threat may well apply; it is the test that could not run
+        return NOT_TESTED
     return judged.severity if judged.verdict is Verdict.VULNERABLE else judged.verdict.replace("_", " ")
 
 
@@ -186,7 +201,7 @@ def number(value: float) -> str:
 
 def figure(estimate: Estimate, name: str = "") -> tuple[str, str]:
     """The value, and its interval. The name decides whether they are percentages."""
-    style = ".0%" if name in _SHARES or name.endswith("_accuracy") else ".3g"
+    style = ".1%" if name == "false_alarms" else ".0%" if name in _SHARES or name.endswith("_accuracy") else ".3g"
     value, low, high = (format(number, "z" + style) for number in (estimate.value, estimate.low, estimate.high))
     return value, f"{low} to {high}"
 
@@ -216,8 +231,29 @@ def repaired(record: Repair) -> str:
 def hardened(record: "Hardening") -> str:
     if not record.applied:
         return "No defence was applied, so no model was written."
+    accuracy = f"{record.accuracy_before.value:.1%} to {record.accuracy_after.value:.1%}"
+    return f"Applied {counted(len(record.applied), 'defence')}. Accuracy went from {accuracy}."
+
+
+def left_after_hardening(record: "Hardening") -> str:
     kinds = {"Still found": record.remaining, "No verdict": record.unsettled}
     left = " ".join(f"{kind}: {', '.join(probes)}." for kind, probes in kinds.items() if probes)
-    left = left or "No probe that ran finds a weakness."
-    accuracy = f"{record.accuracy_before.value:.1%} to {record.accuracy_after.value:.1%}"
-    return f"Applied {counted(len(record.applied), 'defence')}. Accuracy went from {accuracy}. {left}"
+    return left or "No probe that ran finds a weakness. That does not show the model is safe."
+
+
+def direction(change: "Change") -> str:
+    """To call medium and low the same would read as a mistake."""
+    return (
+        "within noise"
+        if change.direction == "same" and change.before != change.after
+        else change.direction.replace("_", " ")
+    )
+
+
+def unchanged(comparison: "Comparison") -> dict[str, list[str]]:
+    """The probes with nothing to tell, by their status."""
+    groups: dict[str, list[str]] = {}
+    for change in comparison.changes:
+        if direction(change) == "same":
+            groups.setdefault(change.after, []).append(change.probe)
+    return groups
