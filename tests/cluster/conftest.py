@@ -1,3 +1,4 @@
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -5,13 +6,7 @@ from pathlib import Path
 import pytest
 from support.cluster import ON_LOOPBACK, Cluster
 
-
-@pytest.fixture(scope="module", autouse=True)
-def on_loopback():
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in ON_LOOPBACK.items():
-            patch.setenv(name, value)
-        yield
+os.environ.update(ON_LOOPBACK)  # before any test runs, since Ray reads them when it is first imported
 
 
 @pytest.fixture(scope="session")
