@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from antivenom.core.choices import Defence, Goal, Kind
 from antivenom.core.defences import HardenPlan
 from antivenom.core.errors import InputError
+from antivenom.core.moving import moved
 from antivenom.core.results import Applied
 from antivenom.core.spaces import TokenSpace
 from antivenom.lab.bench import Bench, Progress
@@ -79,8 +80,10 @@ def train_privately(bench: Bench, plan: HardenPlan, progress: Progress) -> Appli
     steps = plan.steps or min(max(_EPOCHS * count // size, _STEP_RANGE[0]), _STEP_RANGE[1])
     noise, afresh = noise_for(plan.epsilon, plan.delta, size / count, steps), started_afresh(bench.target, plan.seed)
     parameters = list(module.requires_grad_().parameters())
+    # Opacus draws noise where its parameters are, and only the CPU's generator takes so long a secret.
+    on_cpu = [parameter.detach().cpu().requires_grad_() for parameter in parameters]
     private = require_opacus().optimizers.DPOptimizer(
-        torch.optim.SGD(parameters),
+        torch.optim.SGD(on_cpu),
         noise_multiplier=noise,
         max_grad_norm=_CLIP,
         expected_batch_size=size,
@@ -103,11 +106,12 @@ def train_privately(bench: Bench, plan: HardenPlan, progress: Progress) -> Appli
         for index, rows in enumerate(parts):
             private.zero_grad(set_to_none=True)
             by_item = [gradient_of(row) for row in rows] or [tuple(map(torch.zeros_like, parameters))]
-            for parameter, gradients in zip(parameters, zip(*by_item, strict=True), strict=True):
-                parameter.grad_sample = torch.stack(gradients)  # type: ignore[attr-defined]
+            for stand_in, gradients in zip(on_cpu, zip(*by_item, strict=True), strict=True):
+                stand_in.grad_sample = torch.stack(gradients).cpu()  # type: ignore[attr-defined]
             private.signal_skip_step(index < len(parts) - 1)
             private.pre_step()
-        total = torch.stack([(parameter * parameter.grad).sum() for parameter in parameters]).sum() / size  # type: ignore[operator]
+        noisy = moved([stand_in.grad for stand_in in on_cpu], bench.target.device)
+        total = torch.stack([(p * grad).sum() for p, grad in zip(parameters, noisy, strict=True)]).sum() / size
         private.zero_grad(set_to_none=True)
         return total - total.detach()
 

@@ -82,10 +82,8 @@ class ModuleTarget:
         positions: slice = EVERY_POSITION,
     ) -> Run:
         home, device = self._either(inputs, embeddings).device, self.device
-        given = inputs, mask, carry, embeddings, record, edits
-        if home == device == CPU:
-            return self._run(*given, positions)
-        return moved(self._run(*moved(given, device), positions), home)
+        given = inputs, mask, carry, embeddings, record, edits, positions
+        return self._run(*given) if home == device == CPU else moved(self._run(*moved(given, device)), home)
 
     def _run(
         self,

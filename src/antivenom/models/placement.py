@@ -28,15 +28,17 @@ def find_device(name: str | torch.device | None) -> torch.device:
 
 
 def place(module: nn.Module, device: torch.device) -> None:
-    module.to(device)
+    """Move it, and turn off whatever would make it compute something else there."""
+    for layer in module.modules() if device != CPU else ():
+        if getattr(layer, "use_kernels", False) and hasattr(layer, "set_use_kernels"):
+            layer.set_use_kernels(False)  # type: ignore[operator]  # or transformers fetches GPU code from the hub
+        if isinstance(layer, nn.RNNBase):
+            layer.dropout = 0
+            layer.register_forward_pre_hook(_as_in_training)
     if device.type == "cuda":
         # By default cuDNN rounds to ten bits, which would drown the differences that probes measure.
         torch.backends.cudnn.allow_tf32 = False
-    if device != CPU:
-        for layer in module.modules():
-            if isinstance(layer, nn.RNNBase):
-                layer.dropout = 0
-                layer.register_forward_pre_hook(_as_in_training)
+    module.to(device)
 
 
 def _as_in_training(layer: nn.Module, _: Any) -> None:
