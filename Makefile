@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo setup test lint calibrate bench check-install check-timm clean
+.PHONY: demo setup test lint calibrate bench check-install check-timm check-triton check-device clean
 
 demo: .venv/.runtime
 	$(BIN)/antivenom demo
@@ -32,6 +32,12 @@ check-install: setup
 
 check-timm: setup
 	bash .ci/check-timm
+
+check-triton: setup
+	bash .ci/check-triton
+
+check-device: setup
+	$(BIN)/pytest -q -p support.simulated_device tests/devices
 
 # Numba does not notice when a kernel's helpers change in another file.
 clean:

@@ -80,10 +80,9 @@ class Carry(Mapping[str, Tensor]):
     @classmethod
     def load(cls, path: str | Path) -> "Carry":
         try:
-            with safetensors.safe_open(path, "pt") as file:
+            with safetensors.safe_open(path, "pt", backend="pread") as file:
                 metadata = file.metadata()
-                # Cloned, because the tensors are otherwise backed by the file.
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+                tensors = file.get_tensors()
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"Cannot read the saved state {path}: {first_line(error)}") from error
         if metadata != _FORMAT:

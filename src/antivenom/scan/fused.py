@@ -29,6 +29,10 @@ def _channels_last(state: Tensor) -> Tensor:
     return state.mT.clone(memory_format=torch.contiguous_format)
 
 
+def _by_step(partials: Tensor, like: Tensor) -> Tensor:
+    return partials.sum(0).unflatten(1, (-1, like.shape[2])).movedim(4, 2).flatten(1, 2)[:, : like.shape[1]]
+
+
 class _FusedScan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, raw_dt: bool, sides: int, record: bool, save: bool, state: Tensor, *ops: Any) -> Any:
@@ -55,9 +59,9 @@ class _FusedScan(torch.autograd.Function):
         grad_state = x.new_zeros(batch, size, channels) if grad_state is None else _channels_last(grad_state)
         dx, ddt, dz = x.new_empty(x.shape), x.new_empty(x.shape), None if z is None else x.new_empty(x.shape)
         dA, dD = x.new_zeros(batch, *A.T.shape), x.new_zeros(batch, channels)
-        dB, dC = x.new_empty(2, saved.shape[1] // groups, *B.shape)
+        dB, dC = x.new_empty(2, saved.shape[1] // groups, batch, saved.shape[2] * groups, size, kernels.CHUNK)
         grads = kernels.Arrays(*map(as_array, (dx, ddt, dA, dB, dC, dD, dz)))
         given = map(as_array, (saved, grad_y, grad_state, grad_sums))
         spread(kernels.backward, *ctx.launch, _arrays(*ops), *ctx.options, *given, grads)
-        summed = dA.sum(0).T, dB.sum(0), dC.sum(0), None if D is None else dD.sum(0)
+        summed = dA.sum(0).T, _by_step(dB, B), _by_step(dC, B), None if D is None else dD.sum(0)
         return None, None, None, None, grad_state.mT, dx, ddt, *summed, dz

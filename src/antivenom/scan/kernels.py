@@ -14,13 +14,14 @@ from antivenom.scan.lane_math import LOG2_E, exp2_parts, sigmoid, silu, silu_slo
 from antivenom.scan.lanes import WIDTH, Buffer, Lanes, buffer_at, keep_first, load, prefetch, splat, store, total
 from antivenom.scan.launch import inlined, kernel
 
-CHUNK = 32
+CHUNK = 20  # so that the eight buffers of the backward pass fit a first-level cache of 48 KiB
 
 
 class Arrays(NamedTuple):
     """The operands, or their gradients. An absent or unwanted one is empty.
 
-    As gradients, A and D have a partial sum per row, and B and C a partial sum per block of their group.
+    As gradients, A and D have a partial sum per row. B and C have one per block of their group, laid out in the
+    order in which they are written: (blocks, batch, chunks × groups, state, steps of a chunk).
     """
 
     x: np.ndarray  # (batch, length, channels)
@@ -58,6 +59,7 @@ class Scratch(NamedTuple):
     grad_y: Buffer
     grad_drive: Buffer
     grad_dt: Buffer
+    grad_exponent: Buffer  # summed over n, where they have one decay
 
 
 _BUFFER = CHUNK + 1
@@ -70,7 +72,7 @@ def _scratch(workspace: np.ndarray, side: int) -> Scratch:
     def at(position: int) -> Buffer:
         return buffer_at(workspace, side * _SCRATCH + position * _BUFFER)
 
-    return Scratch(at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7), at(8), at(9), at(10), at(11))
+    return Scratch(at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7), at(8), at(9), at(10), at(11), at(12))
 
 
 @inlined
@@ -115,32 +117,37 @@ def _begin_chunk(ops: Arrays, at: Block, s: Scratch, start: int, steps: int, raw
 
 
 @inlined
-def _advance(ops: Arrays, at: Block, s: Scratch, start: int, steps: int, n: int, h: Lanes) -> Lanes:
-    """Run state index `n` through the chunk from `h`."""
+def _decay(ops: Arrays, at: Block, s: Scratch, steps: int, n: int) -> None:
     if n < ops.A.shape[1]:  # Mamba-2 has one decay for all n
         rate = load(ops.A, (0, n, at.channel), at.width) * LOG2_E
         for t in range(steps):
             s.scale[t], s.excess[t] = exp2_parts(s.dt[t] * rate)
+
+
+@inlined
+def _advance(
+    ops: Arrays, at: Block, s: Scratch, start: int, steps: int, n: int, h: Lanes, keeps: bool, records: bool
+) -> Lanes:
+    """Run state index `n` through the chunk from `h`. Callers pass constants, so each gets a loop without tests."""
     s.h[0] = h
     for t in range(steps):
         here = (0, at.row, np.uintp(start + t), at.group, n)
-        kept = h * s.scale[t]
+        before, kept = h, h * s.scale[t]
         h = kept + (kept * s.excess[t] + s.drive[t] * ops.B[here])
-        s.h[t + 1] = h
         s.y[t] += h * ops.C[here]
+        if keeps:
+            s.h[t + 1] = h
+        if records:
+            s.norm[t] += h * h
+            s.step_change[t] += (h - before) * (h - before)
     return h
 
 
 @inlined
-def _add_squares(s: Scratch, clean: Scratch, steps: int, attacked: bool) -> None:
+def _add_distances(attacked: Scratch, clean: Scratch, steps: int) -> None:
     for t in range(steps):
-        h = s.h[t + 1]
-        change = h - s.h[t]
-        s.norm[t] += h * h
-        s.step_change[t] += change * change
-        if attacked:
-            gap = h - clean.h[t + 1]
-            s.distance[t] += gap * gap
+        gap = attacked.h[t + 1] - clean.h[t + 1]
+        attacked.distance[t] += gap * gap
 
 
 @kernel
@@ -174,9 +181,16 @@ def forward(
                     h = load(state, (at.row, n, at.channel), at.width)
                     if saved.size:
                         store(saved, (at.row, at.number, start // CHUNK, n, 0), WIDTH, h)
-                    store(state, (at.row, n, at.channel), at.width, _advance(ops, at, s, start, steps, n, h))
-                    if sums.size:
-                        _add_squares(s, _scratch(workspace, 0), steps, side == 1)
+                    _decay(ops, at, s, steps, n)
+                    if not sums.size:
+                        h = _advance(ops, at, s, start, steps, n, h, False, False)
+                    elif sides == 1:
+                        h = _advance(ops, at, s, start, steps, n, h, False, True)
+                    else:
+                        h = _advance(ops, at, s, start, steps, n, h, True, True)
+                    store(state, (at.row, n, at.channel), at.width, h)
+                if sums.size and sides == 2:
+                    _add_distances(_scratch(workspace, 1), _scratch(workspace, 0), steps)
             for side in range(sides):
                 at, s = pair[side], _scratch(workspace, side)
                 for t in range(steps):
@@ -202,14 +216,16 @@ def _retreat(
     steps: int,
     n: int,
     grad_h: Lanes,
+    recorded: bool,
+    one_decay: bool,
 ) -> Lanes:
     """Carry the gradient of state index `n` from the end of the chunk back to its start."""
     rate_index = min(n, ops.A.shape[1] - 1)
     rate, grad_rate = load(ops.A, (0, rate_index, at.channel), at.width), splat(0.0)
-    recorded = grad_sums.size > 0
+    piece = start // CHUNK * ops.B.shape[3] + at.group
     for t in range(steps - 1, -1, -1):
         step = np.uintp(start + t)
-        here, partial = (0, at.row, step, at.group, n), (at.part, at.row, step, at.group, n)
+        here, partial = (0, at.row, step, at.group, n), (at.part, at.row, piece, n, np.uintp(t))
         h, before, from_change = s.h[t + 1], s.h[t], splat(0.0)
         grad_h += s.grad_y[t] * ops.C[here]
         if recorded:
@@ -221,11 +237,19 @@ def _retreat(
         s.grad_drive[t] += grad_h * ops.B[here]
         kept = grad_h * s.scale[t]
         grad_h = kept + kept * s.excess[t]
-        grad_exponent = grad_h * before
-        s.grad_dt[t] += grad_exponent * rate
-        grad_rate += grad_exponent * s.dt[t]
+        if one_decay:
+            s.grad_exponent[t] += grad_h * before
+        else:
+            s.grad_dt[t] += grad_h * before * rate
+            grad_rate += grad_h * before * s.dt[t]
         if recorded:
             grad_h -= from_change
+    if one_decay:
+        if n + 1 < ops.B.shape[4]:
+            return grad_h
+        for t in range(steps):
+            s.grad_dt[t] += s.grad_exponent[t] * rate
+            grad_rate += s.grad_exponent[t] * s.dt[t]
     where = (at.row, rate_index, at.channel)
     store(grads.A, where, at.width, load(grads.A, where, at.width) + grad_rate)
     return grad_h
@@ -277,20 +301,32 @@ def backward(
                     here = (at.row, start + t, at.channel)
                     outer = load(grad_y, here, at.width)
                     s.grad_y[t] = outer * silu(load(ops.z, here, at.width)) if ops.z.size else outer
-                    s.grad_drive[t] = splat(0.0)
+                    s.grad_drive[t] = s.grad_exponent[t] = splat(0.0)
                     s.grad_dt[t] = splat(grad_sums[at.row, start + t, STEP_SIZE] if grad_sums.size else 0.0)
             for n in range(grad_state.shape[1]):
                 for side in range(sides):
-                    at = pair[side]
+                    at, s = pair[side], _scratch(workspace, side)
                     _prefetch_share(ops, grad_y, at, start - CHUNK, n)
                     _prefetch_share(grads, grad_sums[:0], at, start, n)
                     h = load(saved, (at.row, at.number, chunk, n, 0), WIDTH)
-                    _advance(ops, at, _scratch(workspace, side), start, steps, n, h)
+                    _decay(ops, at, s, steps, n)
+                    _advance(ops, at, s, start, steps, n, h, True, False)
                 for side in range(sides):
                     at, s, twin = pair[side], _scratch(workspace, side), _scratch(workspace, sides - 1 - side)
-                    where, attacked_row = (at.row, n, at.channel), pair[sides - 1].row
+                    where, last_row = (at.row, n, at.channel), pair[sides - 1].row
                     grad_h = load(grad_state, where, at.width)
-                    grad_h = _retreat(ops, grads, grad_sums, at, s, twin, attacked_row, start, steps, n, grad_h)
+                    if grad_sums.size:
+                        grad_h = _retreat(
+                            ops, grads, grad_sums, at, s, twin, last_row, start, steps, n, grad_h, True, False
+                        )
+                    elif ops.A.shape[1] == 1:
+                        grad_h = _retreat(
+                            ops, grads, grad_sums, at, s, twin, last_row, start, steps, n, grad_h, False, True
+                        )
+                    else:
+                        grad_h = _retreat(
+                            ops, grads, grad_sums, at, s, twin, last_row, start, steps, n, grad_h, False, False
+                        )
                     store(grad_state, where, at.width, grad_h)
             for side in range(sides):
                 _finish_gradients(ops, grads, grad_y, pair[side], _scratch(workspace, side), start, steps, raw_dt)
