@@ -110,7 +110,7 @@ def test_strided_and_broadcast_inputs(unchecked):
 
 
 def test_slow_channels_do_not_drift_and_strong_decay_is_exact(unchecked):
-    """Multiplying by the rounded decay would leave these up to 3e-5 out."""
+    """Multiplying by the rounded decay would leave these about 4e-5 out."""
     x, dt, _, B, C, initial = plain_inputs(1, 1000, 1, 8, size=2)
     A = -torch.cat([torch.logspace(-3.3, -2, 14), torch.tensor([30, 1e8])]).view(8, 2).to(DEVICE)
     inputs = 0 * x, torch.full_like(dt, 0.7), A, B, C, initial

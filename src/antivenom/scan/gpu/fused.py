@@ -25,7 +25,7 @@ class _Launch(NamedTuple):
 
     def __call__(self, kernel: Any, ops: kernels.Arrays, *own: Any) -> None:
         with torch.cuda.device_of(ops.x):  # Triton launches on the current device, wherever the tensors are
-            kernel[(self.programs,)](ops, *own, **self.arguments)
+            kernel[(self.programs,)](ops, *own, **self.arguments, enable_fp_fusion=True)
 
 
 def _plan(ops: Operands, paired: bool) -> _Launch:
