@@ -42,9 +42,11 @@ CONFIGS = {
     | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 4, "chunk_size": 8}
     | {"mamba_num_heads": 4, "mamba_head_dim": 6, "ssm_state_size": 5, "n_groups": 2},
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 320, "bos_token_id": 0, "eos_token_id": 0},
+    "llama": {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+    | {"intermediate_size": 24},
 }
 FAMILIES = list(CONFIGS)
-STATEFUL = [family for family in FAMILIES if family != "gpt2"]
+STATEFUL = [family for family in FAMILIES if family not in ("gpt2", "llama")]
 
 
 @torch.no_grad()

@@ -23,13 +23,18 @@ def attend(
         torch.cat([passage.resume(name, new, (batch, heads, past, new.shape[3])), new], 2)
         for name, new in zip(names, (key, value), strict=True)
     )
-    places = torch.arange(past + length, device=key.device)
+    steps = torch.arange(length, device=key.device)
     fresh = position.new_ones(batch, length, dtype=torch.bool) if mask is None else mask
-    real = torch.cat([places[:past] < position[:, None], fresh], 1)
+    real = torch.cat([torch.arange(past, device=key.device) < position[:, None], fresh], 1)
     # A padded step attends to itself, only so that its softmax is defined.
-    visible = (real[:, None] & (places < places[past:, None])) | (places == places[past:, None])
-    output = scaled_dot_product_attention(query, key, value, visible[:, None], scale=scaling, enable_gqa=True)
-    if not real.all():
+    visible = (fresh[:, None] & (steps < steps[:, None])) | (steps == steps[:, None])
+    rows = 1 if (unpadded := bool(real.all())) else batch
+    bias = query.new_zeros(rows, 1, length, past + length)
+    bias[..., past:].masked_fill_(~visible[:rows, None], -torch.inf)
+    if not unpadded:
+        bias[..., :past].masked_fill_(~real[:, None, None, :past], -torch.inf)
+    output = scaled_dot_product_attention(query, key, value, bias, scale=scaling, enable_gqa=True)
+    if not unpadded:
         kept, order = (t[:, None, : int(real.sum(1).max()), None] for t in real.sort(stable=True, descending=True))
         key, value = (t.take_along_dim(order, 2).where(kept, 0) for t in (key, value))
     passage.carried.update(zip(names, (key, value), strict=True))

@@ -25,6 +25,7 @@ FAMILIES = {
     "falcon_h1": "FalconH1ForCausalLM",
     "granitemoehybrid": "GraniteMoeHybridForCausalLM",
     "gpt2": "GPT2LMHeadModel",
+    "llama": "LlamaForCausalLM",
 }
 
 # Native settings that add or change layers, each with the only value that we run.

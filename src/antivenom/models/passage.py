@@ -4,6 +4,7 @@ The mixers sit inside modules that we did not write and that forward no argument
 reaches them through a context variable. That keeps concurrent runs of one model apart.
 """
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -54,6 +55,13 @@ class Passage:
         self._additions = [edit for edit in edits if isinstance(edit, AddToState)]
         self._hold = HoldStates() in edits
         self._logs: dict[Site, _SiteLog] = defaultdict(_SiteLog)
+
+    def rehearsal(self) -> "Passage":
+        """One that runs the next segment just as this would, and leaves this alone."""
+        other = copy.copy(self)
+        other.carried, other._courses = dict(self.carried), {name: [] for name in self._courses}
+        other._logs = defaultdict(_SiteLog, {site: _SiteLog(log.steps) for site, log in self._logs.items()})
+        return other
 
     @contextmanager
     def segment(self, mask: Tensor | None) -> Iterator[None]:

@@ -1,9 +1,11 @@
 """A causal sequence model as a Target whose streams can be cut, padded and batched freely."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from antivenom.core.carry import Carry
 from antivenom.core.choices import Goal
@@ -12,10 +14,12 @@ from antivenom.core.spaces import SeriesSpace, TokenSpace, sample_inputs
 from antivenom.core.target import Edit, Follow, Record, Run, Tier
 from antivenom.models.module_target import ModuleTarget
 from antivenom.models.passage import Passage
+from antivenom.scan.kernels import CHUNK
 
 # Long inputs pass through all layers a segment at a time, so that working memory does not grow with length.
 _SEGMENT_TOKENS = 1024
 _SHORTEST_SEGMENT = 128
+_MOST_KEPT = 3 * 2**30  # bytes
 
 
 class SegmentedTarget(ModuleTarget):
@@ -53,18 +57,31 @@ class SegmentedTarget(ModuleTarget):
         passage.carried["position"] = passage.resume("position", sequence.new_zeros((), dtype=torch.long), (batch,))
         wanted = torch.zeros(length, dtype=torch.bool)
         wanted[positions] = self.goal is Goal.NEXT
-        # A gradient keeps every segment's activations, so cutting would only cost time.
-        whole = (isinstance(record, Record) and record.operands) or self.module.training
+        keeps_operands = isinstance(record, Record) and record.operands
+        redoes = torch.is_grad_enabled() and not keeps_operands and self._kept_bytes(batch * length) > _MOST_KEPT
+        # Where a gradient keeps every segment's activations, cutting would only cost time.
+        whole = keeps_operands or (self.module.training and not redoes)
         size = length if whole else max(_SHORTEST_SEGMENT, _SEGMENT_TOKENS // batch)
-        features = []
-        for start in range(0, length, size):
+        run_segment, features = self._run_redoing if redoes else self._run_segment, []
+        for start, piece in zip(range(0, length, size), sequence.split(size, 1), strict=True):
             here = slice(start, start + size)
-            hidden = self._run_segment(
-                passage, sequence[:, here], inputs is None, None if mask is None else mask[:, here]
-            )
+            hidden = run_segment(passage, piece, inputs is None, None if mask is None else mask[:, here])
             features.append(hidden if wanted[here].all() else hidden[:, wanted[here]])
         output = self._read_out(torch.cat(features, 1), passage)
         return Run(output, Carry(passage.carried), passage.finish(), passage.followed())
+
+    def _kept_bytes(self, steps: int) -> float:
+        """Roughly, for a gradient: five activations a channel, and the states that the scan saves."""
+        return 4 * steps * sum(site.channels * (5 + site.state_size / CHUNK) for site in self.sites)
+
+    def _run_redoing(self, passage: Passage, *arguments: Any) -> Tensor:
+        """Keeps no activations: the backward pass runs the segment again."""
+        before, unused = passage.rehearsal(), [passage]
+
+        def run(*given: Any) -> Tensor:
+            return self._run_segment(unused.pop() if unused else before.rehearsal(), *given)
+
+        return checkpoint(run, *arguments, use_reentrant=False)
 
     def _run_segment(self, passage: Passage, piece: Tensor, embedded: bool, mask: Tensor | None) -> Tensor:
         real = piece.new_ones(piece.shape[:2], dtype=torch.bool) if mask is None else mask
