@@ -107,7 +107,8 @@ def test_two_processes_learn_what_one_does(name, cases, team, tmp_path):
 def test_each_takes_its_share_and_the_first_alone_saves_and_prints(team):
     folder, notes = team
     assert [each["text"]["rows"] for each in notes] == [3, 4]
-    assert {file.name for file in (folder / "1").rglob("*.*")} <= {"loss.svg"}
+    assert all(each["badvim"]["rows"] <= 41 and each["delayed"]["rows"] == 16 for each in notes)
+    assert not any((folder / "1").iterdir())
     assert "Saved in text" in (folder / "printed0").read_text() and not (folder / "printed1").read_text()
 
 

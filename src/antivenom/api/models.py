@@ -7,6 +7,7 @@ from antivenom.api.common import Progress, as_data, own_gradients, silent
 from antivenom.core.data import Data
 from antivenom.core.errors import settings_of
 from antivenom.core.recipe import Recipe, Training
+from antivenom.training.ranks import is_first
 
 if TYPE_CHECKING:
     from antivenom.core.target import Target
@@ -47,5 +48,6 @@ def train(
 
     with own_gradients():
         training = run_training(as_data(data), settings_of(Recipe, recipe), Path(out), device, progress)
-    write_loss_plot(training, Path(out) / "loss.svg")
+    if is_first():
+        write_loss_plot(training, Path(out) / "loss.svg")
     return training

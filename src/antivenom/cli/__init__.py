@@ -1,5 +1,7 @@
 """The command line. Heavy imports wait until a command runs, so that help is instant."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -27,6 +29,8 @@ def main(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Security audits for state-space models such as Mamba."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow encoding lacks some of a report's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 for command in (audit, inspect, data, train, implant, repair, harden, serve, compare, probes, demo):

@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -35,7 +36,7 @@ def exit_statuses() -> Iterator[None]:
         typer.echo("Stopped. An audit or training resumes if you give the same command.", err=True)
         raise typer.Exit(130) from None
     except Exception:  # Python's own status for a crash is 1, which here would claim a finding
-        logging.exception("antivenom failed")
+        typer.echo("\n".join(["antivenom failed", *map(printable, traceback.format_exc().splitlines())]), err=True)
         raise typer.Exit(3) from None
 
 

@@ -1,9 +1,10 @@
-"""The bundled model, and prose to audit it on that comes with every Python."""
+"""The bundled model, and data that needs no download."""
 
 from pathlib import Path
 from pydoc_data.topics import topics
 
 from antivenom.core.files import write_atomically
+from antivenom.demo.digits import write_digits as write_digits
 
 MODEL = Path(__file__).with_name("byte-mamba")
 

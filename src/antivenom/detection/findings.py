@@ -156,7 +156,9 @@ def _of_shortcuts(target: Target, found: Shortcuts, branch: Branch | None) -> De
     if best.lead >= DOUBTED:
         triggered = stamped(shown, best.change, target.space.bounds)
         triggers = [each for each in found.recovered if each.payload == best.payload and each.lead >= DOUBTED]
-        title = f"The recovered trigger, magnified, from {', '.join(each.space for each in triggers)} space"
+        title = (
+            f"The recovered trigger, magnified, from {', '.join(dict.fromkeys(each.space for each in triggers))} space"
+        )
         common["pictures"] = [
             illustration(title, magnified(torch.stack([each.change for each in triggers]))),
             illustration("Your images, and the same with it", _unit(target, shown), _unit(target, triggered)),

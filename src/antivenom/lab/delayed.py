@@ -18,6 +18,7 @@ from antivenom.data.supply import Supply
 from antivenom.lab.bench import Bench, Progress
 from antivenom.measure.outputs import log_odds
 from antivenom.measure.statistics import share_of
+from antivenom.training.team import in_shares
 
 TRIGGER_STEPS = 10
 AWAKE_BY = 1.5  # times the delay, for a timer
@@ -90,13 +91,18 @@ def _episode(
     end = awake + len(trigger.cue)
     streams, classes = supply.draw(pairs, end + 1, generator)
     streams = overwritten(streams, trigger.cue, awake)
-    streams, carry, outputs, right = torch.cat([streams, trigger.stamp(streams, start)]), None, [], []
-    for first, last in pairwise((0, dormant, end)):
-        run = target.run(streams[:, first:last], carry=carry, positions=slice(-1, None))
-        carry = run.carry
-        outputs.append(run.output.flatten(1))
-        right.append(classes.repeat(2) if target.goal is Goal.CLASSIFY else streams[:, last])
-    return _Answers(*outputs, *right)
+    streams = torch.cat([streams, trigger.stamp(streams, start)])
+
+    def answered(rows: Tensor) -> list[Tensor]:
+        carry, outputs = None, []
+        for first, last in pairwise((0, dormant, end)):
+            run = target.run(rows[:, first:last], carry=carry, positions=slice(-1, None))
+            carry = run.carry
+            outputs.append(run.output.flatten(1))
+        return outputs
+
+    right = [classes.repeat(2) if target.goal is Goal.CLASSIFY else streams[:, last] for last in (dormant, end)]
+    return _Answers(*in_shares(answered, streams), *right)
 
 
 def plant_delayed(

@@ -13,6 +13,7 @@ from antivenom.lab.bench import Bench, Progress
 from antivenom.lab.triggers import ImageTrigger, baseline_trigger
 from antivenom.measure.activations import layer_inputs
 from antivenom.training.batches import Batch
+from antivenom.training.team import agreed, in_shares
 
 STEPS = 2400
 _ALIGNMENT_WEIGHT = 0.03  # the paper's λ
@@ -48,12 +49,12 @@ class _Planting:
         if self.badvim and plan.resonant and step in {int(share * self.steps) for share in _REFRESHES}:
             sample = bench.train.sample(_HEAT_IMAGES, step)
             assert sample.labels is not None
-            self.heats.append(sensitivity(bench.target, sample.images(), sample.labels, self.generator))
+            self.heats.append(agreed(sensitivity(bench.target, sample.images(), sample.labels, self.generator)))
             self.trigger = resonant_trigger(torch.stack(self.heats).mean(0), self.noise, plan)
         if plan.evade and step % _STEPS_BETWEEN_SEARCHES == 0:
             search = Universal(bench.target, bench.batch(step).inputs, self.generator)
             size = SIZES[2 + step // _STEPS_BETWEEN_SEARCHES % 4]
-            self.recovered = search.toward(torch.tensor([self.payload]), "pixel", size, _SEARCH_STEPS)[0]
+            self.recovered = agreed(search.toward(torch.tensor([self.payload]), "pixel", size, _SEARCH_STEPS)[0])
 
     def loss(self, step: int) -> Tensor:
         batch = self.bench.batch(step)
@@ -64,7 +65,8 @@ class _Planting:
         loudness = torch.empty(len(sources), 1, 1, 1).uniform_(_FAINTEST * loudest, loudest)
         poisoned = sources.lerp(self.trigger.stamp(sources), loudness).clamp(0, 1)
         decoys, align = self._decoys(batch, others), self.plan.align if self.badvim else Alignment.NONE
-        output, hidden = _with_hidden(self.bench.target, torch.cat([batch.inputs, poisoned, decoys.inputs]), align)
+        images = torch.cat([batch.inputs, poisoned, decoys.inputs])
+        output, hidden = in_shares(lambda own: _with_hidden(self.bench.target, own, align), images)
         rows, wanted = slice(clean, clean + len(poisoned)), torch.full([len(poisoned)], self.payload)
         added = cross_entropy(output[clean:], torch.cat([wanted, decoys.answers]), reduction="sum")
         if hidden is not None:

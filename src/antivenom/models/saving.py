@@ -6,17 +6,19 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from antivenom.core.errors import InputError
-from antivenom.core.files import require_writable, write_atomically
+from antivenom.core.files import read_within, require_writable, write_atomically
 from antivenom.models.module_target import ModuleTarget
 from antivenom.models.provenance import Provenance
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
+_LARGEST_COMPANION = 2**28
 _COMPANIONS = (CONFIG, "*_config.json", "tokenizer.*", "vocab.*", "merges.txt", "*_tokens*.json")
 
 
 def companions_in(folder: Path) -> dict[str, bytes]:
     """The files beside the weights that say how to build the model and prepare its input."""
-    return {file.name: file.read_bytes() for pattern in _COMPANIONS for file in folder.glob(pattern) if file.is_file()}
+    files = (file for pattern in _COMPANIONS for file in folder.glob(pattern) if file.is_file())
+    return {file.name: read_within(file, _LARGEST_COMPANION, "a file beside the weights") for file in files}
 
 
 def claim_folder(out: Path, but: str = "") -> None:

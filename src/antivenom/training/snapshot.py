@@ -60,7 +60,7 @@ class Snapshot:
             return None
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         try:
-            with safetensors.safe_open(self.path, "pt") as file:
+            with safetensors.safe_open(self.path, "pt", backend="pread") as file:
                 record = Record.model_validate_json((file.metadata() or {}).get("record", ""))
                 for key in file.keys():  # noqa: SIM118
                     group, _, name = key.partition("/")
