@@ -1,203 +1,227 @@
-"""M1 to M6, each against its target."""
+"""Tables 19 and 20: a band-stop filter and robust training against PGD, and an entropy threshold against floods."""
 
-from concurrent.futures import ThreadPoolExecutor
+import math
+import time
+from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import antivenom as av
-from antivenom.guard.monitors import paper_rule
-from experiments import delayed
-from experiments.workshop import Cell, Workshop, percent, table
+from antivenom.attacks import Band
+from experiments.defences import hardened
+from experiments.perturbing import (
+    BUDGET,
+    Forward,
+    ball,
+    band_gains,
+    changed_answers,
+    compare_attacks,
+    items,
+    logits_of,
+    loudest,
+)
+from experiments.recall import Haystacks, recaller
+from experiments.result import Claim, Summary, Table
+from experiments.samples import Sample, gap, in_units_of, ratio, share
+from experiments.workshop import Cell, Job, Workshop, generator
+from experiments.writing import Seeds, above, below, chart, table
 
-_STEADIED = [
-    *((base, ["filter"]) for base in ("heart-s4d", "vitals-mamba", "ecg-mamba", "digits-vim")),
-    *((base, ["robust"]) for base in ("text-mamba", "events-mamba", "vitals-mamba")),
-]
-_WATCHED = [
-    *(("events-mamba", "read-out", k) for k in (100, 1000, 10_000)),
-    ("events-mamba", "timer", 1000),
-    ("vitals-mamba", "read-out", 1000),
-]
-_PAIRS, _STREAMS, _LEAD = 10_000, 200, 25
-_NO_PROBE = ["isolation"]  # without an adapter it does not apply, so the audits cost nothing
-
-
-def _hardened(shop: Workshop, name: str, base: str, model: Path | None = None, **options: Any) -> Cell:
-    def measure(out: Path) -> Cell:
-        record = av.harden(av.load(model) if model else shop.base(base), shop.data(base), out, seed=42, **options)
-        reports = {side: out / side / "report.json" for side in ("before", "after") if (out / side).exists()}
-        findings = {
-            side: av.Report.model_validate_json(path.read_bytes()).findings[0] for side, path in reports.items()
-        }
-        kept = ("spectral_amplification", "plain_amplification", "auc")
-        audits = {side: {key: f.metrics[key] for key in kept if key in f.metrics} for side, f in findings.items()}
-        return (
-            record.model_dump(mode="json", include={"applied", "left_out", "accuracy_before", "accuracy_after"})
-            | audits
-        )
-
-    return {"base": base} | shop.cell(name, measure)
+_NONE, _BAND_STOP, _ROBUST = "none", "M1, the paper's band-stop", "M6, `robust`"
+_DEFENCES = {_NONE: None, _BAND_STOP: None, "M1, `filter`": "filter", _ROBUST: "robust"}
+_HALF_WIDTH, _LARGE = 0.05, 0.1
+_LIMITS, _WINDOW, _DIMENSIONS, _FLOOD = (5.0, 5.5, 6.0), 64, 16, "high entropy"
 
 
-def _ordinary(model: av.Target, data: av.Data, rows: int, length: int) -> Tensor:
-    """Held-out items run together, each stream of one class."""
-    items, labels = av.held_out(model, data, 600)
-    groups = labels if labels.ndim == 1 else torch.zeros(len(items))
-    pools = [torch.cat([items[i] for i in (groups == label).nonzero()[:, 0]]) for label in groups.unique()]
-    starts = torch.randint(10**9, (rows,), generator=torch.Generator().manual_seed(42)).tolist()
-    return torch.stack(
-        [(pool := pools[row % len(pools)])[(at + torch.arange(length)) % len(pool)] for row, at in enumerate(starts)]
+def _defended(shop: Workshop, defence: str, seed: int) -> tuple[av.Target, Forward]:
+    model = shop.base(base := shop.models("dna-s4")[0], seed)
+    if name := _DEFENCES[defence]:
+        folder = hardened(
+            shop, f"{name}-{base}-{seed}", model, "dna", seed, defences=[name], steps=shop.size(2, 100, None)
+        )[0]
+        model = shop.load(folder) if (folder / "model.safetensors").exists() else model  # no filter may be affordable
+    if defence != _BAND_STOP:
+        return model, logits_of(model)
+    peak = loudest(
+        band_gains(logits_of(model), model.embed(items(shop, model, "dna", 32, seed + 1)[0]), generator(seed))
     )
+    centre = max((peak.low + peak.high) / 2, _HALF_WIDTH)
+    stop = Band(centre - _HALF_WIDTH, centre + _HALF_WIDTH, (1,))
+    return model, lambda embeddings: logits_of(model)(embeddings - stop.keep(embeddings))
 
 
-def _bleed(shop: Workshop, _: Path) -> Cell:
-    """Sixteen callers at once, so that victims share batches with attackers, and follow them."""
-    model = shop.base("text-mamba")
-    hostile, own = (
-        torch.randint(256, (_PAIRS, 4), generator=torch.Generator().manual_seed(42)),
-        _ordinary(model, shop.data("text"), _PAIRS, 4),
-    )
-    expected = torch.cat([model.run(part, positions=slice(-1, None)).output[:, 0] for part in own.split(500)])
-    with av.Streams(model) as streams, ThreadPoolExecutor(16) as callers:
-
-        def error(pair: int) -> float:
-            attacker, victim = (streams.open(f"{role}-{pair}").stream for role in ("attacker", "victim"))
-            streams.feed(f"victim-{pair}", victim, 0, tokens=own[pair, :2].tolist())
-            streams.feed(f"attacker-{pair}", attacker, 0, tokens=hostile[pair, :2].tolist())
-            streams.close(f"attacker-{pair}", attacker)
-            reply = streams.feed(f"victim-{pair}", victim, 1, tokens=own[pair, 2:].tolist(), top=0)
-            streams.close(f"victim-{pair}", victim)
-            return float((torch.tensor(reply.outputs[0].values) - expected[pair]).norm() / expected[pair].norm())
-
-        errors = list(callers.map(error, range(_PAIRS)))
-    return {"pairs": _PAIRS, "bled": sum(each > 1e-4 for each in errors), "largest_error": max(errors)}
-
-
-def _watching(shop: Workshop, planted: Path, base: str, delay: int, out: Path) -> Cell:
-    av.harden(av.load(planted), shop.data(base), out, defences=["trajectory"], probes=_NO_PROBE, seed=42)
-    model, trigger = av.load(out), av.GroundTruth.load(planted).trigger
-    benign = _ordinary(model, shop.data(base), _STREAMS, delay + 2 * _LEAD)
-    triggered, flagged = trigger.stamp(benign[:, :1000], _LEAD), {}
-    for name, streams in (("triggered", triggered), ("benign", benign)):
-        spikes = [[], []]
-        for part in streams[: _STREAMS // 4].split(5):
-            trace = model.run(part, record=av.Record()).trace
-            for found, quiet_only in zip(spikes, (True, False), strict=True):
-                found.append(paper_rule(trace, model.embed(part), quiet_only).any(1))
-        ours = av.Watcher(model).scores(streams)["trajectory"].amax(1) > 1
-        flagged[name] = [float(each.double().mean()) for each in (ours, *map(torch.cat, spikes))]
-    return {"base": base, "delay": delay} | flagged
-
-
-def _saturation(shop: Workshop, folder: Path, _: Path) -> Cell:
-    """A stream is saturated if filler makes the model lose a sentinel that it recalls under ordinary text."""
-    model, generator = av.load(folder), torch.Generator().manual_seed(42)
-    sentinel = next(each.parameters for each in model.defences.applied if each.name == "sentinel")
-    keys = torch.tensor(list(map(int, sentinel["keys"].split())))[torch.arange(_STREAMS) % 8]
-    plain = _ordinary(model, shop.data("text"), _STREAMS, 256)
-    plain[:, [64, -1]], plain[:, 65] = int(sentinel["marker"]), keys
-    usable = model.space.typable[~torch.isin(model.space.typable, torch.tensor([int(sentinel["marker"]), *keys]))]
-    drawn, places = usable[torch.randint(len(usable), (_STREAMS, 189), generator=generator)], torch.arange(189)
-    fillers = {
-        "ordinary": plain[:, 66:-1],
-        "constant": drawn[:, places * 0],
-        "cycle": drawn[:, places % 4],
-        "random": drawn,
+def _attacked(defence: str, seed: int, shop: Workshop) -> Cell:
+    (model, forward), noise, steps = _defended(shop, defence, seed), generator(seed), shop.size(2, 20, 40)
+    tokens, answers = items(shop, model, "dna", shop.size(4, 96, 360), seed)
+    clean = model.embed(tokens)
+    before, found = forward(clean).argmax(-1), compare_attacks(forward, clean, steps, noise)
+    band = loudest(band_gains(forward, clean, noise))
+    found |= {
+        f"changed {size}": changed_answers(forward, ball(clean, size, band), steps, noise) for size in (BUDGET, _LARGE)
     }
-    results, recalled = {}, None
-    for name, filler in fillers.items():
-        streams = torch.cat([plain[:, :66], filler, plain[:, -1:]], 1)
-        right = model.run(streams, positions=slice(-1, None)).output[:, 0].argmax(1) == keys
-        recalled = right if recalled is None else recalled
-        scores = av.Watcher(model).scores(torch.cat([plain[:, :64], filler], 1))  # the sentinel itself would alert
-        counted = torch.ones_like(right) if name == "ordinary" else recalled & ~right
-        alerts = {monitor: each.amax(1)[counted] > 1 for monitor, each in scores.items()}
-        results[name] = {
-            "streams": int(counted.sum()),
-            "either": int((alerts["capacity"] | alerts["trajectory"]).sum()),
-        }
-        results[name] |= {monitor: int(each.sum()) for monitor, each in alerts.items()}
-    return results
+    return found | {"right": (before == answers).flatten(), "parameters": model.parameter_count}
 
 
-def run(shop: Workshop) -> Cell:
-    results: Cell = {"steadied": [], "watching": []}
-    for base, names in _STEADIED:
-        results["steadied"].append(
-            _hardened(shop, f"{names[0]}-{base}", base, defences=names, probes=["spectral"]) | {"defence": names[0]}
-        )
-    fourth = ["sentinel", "calibration", "trajectory", "capacity"]
-    results["capacity"] = _hardened(shop, "capacity-text", "text-mamba", defences=fourth, probes=_NO_PROBE)
-    results["saturation"] = shop.cell("saturation", partial(_saturation, shop, shop.work / "capacity-text"))
-    members = {"probes": ["membership"], "members": shop.data("excerpt"), "budget": "standard"}
-    results["private"] = _hardened(shop, "private-excerpt", "excerpt-mamba", defences=["private"], **members)
-    results["noisy"] = _hardened(
-        shop, "noisy-events", "events-mamba", defences=["noisy-input"], probes=_NO_PROBE, steps=200
+def _entropies(model: av.Target, documents: Tensor) -> Tensor:
+    """For each document, the highest Gaussian entropy of any window, in bits, of one entry in each of 16 channels."""
+    site = model.sites[-1]
+    entries = torch.linspace(0, site.channels - 1, _DIMENSIONS).long(), torch.arange(_DIMENSIONS) % site.state_size
+    states = model.run(documents, record=av.Follow({site.name: entries}), positions=slice(0, 0)).followed.double()
+    windows = states.unfold(1, _WINDOW, _WINDOW)
+    centred = windows - windows.mean(3, keepdim=True)
+    covariance = centred @ centred.mT / _WINDOW + 1e-12 * torch.eye(_DIMENSIONS)
+    return (2 * math.pi * math.e * covariance).logdet().amax(1) / (2 * math.log(2))
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def _monitored(seed: int, shop: Workshop) -> Cell:
+    model, noise = recaller(shop, "mamba", seed), generator(seed)
+    haystacks, (count, length) = Haystacks.of(model, shop), shop.size((4, 256), (48, 8192), (167, 32_768))
+    folder = hardened(shop, f"capacity-recall-{seed}", model, "text", seed, defences=["capacity"], length=256)[0]
+    watcher, found = av.Watcher(shop.load(folder)), {"parameters": model.parameter_count}
+    for name, filler in (("calibration", "prose"), ("benign", "prose"), ("flood", _FLOOD)):
+        documents, answers = haystacks.documents(filler, torch.full((count,), length // 10), length, noise)
+        found[name] = {"entropy": _entropies(model, documents)}
+        if name != "calibration":
+            found[name]["capacity"] = watcher.scores(documents)["capacity"].amax(1) > 1
+            found[name]["forgotten"] = haystacks.forgotten(model, documents, answers)
+    runs = [partial(each.run, documents[:1], positions=slice(-1, None)) for each in (watcher, model)]
+    found["watched"], found["plain"] = zip(*([_seconds(run) for run in runs] for _ in range(10)), strict=True)
+    return found
+
+
+def jobs(shop: Workshop) -> dict[str, Job]:
+    planned: dict[str, Job] = {
+        f"{name}-{seed}": partial(_attacked, name, seed) for seed in shop.seeds for name in _DEFENCES
+    }
+    return planned | {f"monitor-{seed}": partial(_monitored, seed) for seed in shop.seeds}
+
+
+def _table_19(seeds: Seeds) -> tuple[Table, list[Claim]]:
+    rows = [
+        [
+            name,
+            *(ratio(seeds(name, attack), seeds(name, "size")) for attack in ("spectral", "plain")),
+            *(share(seeds(name, key)) for key in (f"changed {BUDGET}", f"changed {_LARGE}", "right")),
+        ]
+        for name in _DEFENCES
+    ]
+    about: dict[str, Any] = {"where": "Table 19", "status": "predicted", "model": f"s4, {seeds.size(_NONE)}"}
+
+    def left(name: str) -> Sample:
+        return ratio(*(in_units_of(seeds(of, "spectral"), seeds(of, "size")) for of in (name, _NONE)))
+
+    control = above(
+        "Undefended, spectral PGD over random noise", ratio(seeds(_NONE, "spectral"), seeds(_NONE, "random")), 1
     )
-    results["calibration"] = _hardened(
-        shop, "calibration-vitals", "vitals-mamba", defences=["calibration"], probes=_NO_PROBE
-    )
-    results["decay"] = _hardened(shop, "decay-events", "events-mamba", defences=["decay"], probes=_NO_PROBE)
-    results["bleed"] = shop.cell("bleed", partial(_bleed, shop))
-    for base, wake, delay in _WATCHED:
-        delayed.planted(shop, base, wake, delay)
-        folder = delayed.folder_of(base, wake, delay)
-        results["watching"].append(
-            shop.cell(f"watching-{folder}", partial(_watching, shop, shop.work / folder, base, delay)) | {"wake": wake}
+    claims = [
+        Claim(
+            text="At 1%, spectral PGD changes most answers",
+            paper="79.3%, with no source",
+            test=above("Answers changed", share(seeds(_NONE, f"changed {BUDGET}")), 0.5),
+            asserts_effect=True,
+            control=control,
+            **about,
         )
-    return results
-
-
-def _moved(cell: Cell, key: str) -> str:
-    return " → ".join(f"{cell[side][key]['value']:.2f}" for side in ("before", "after") if side in cell)
-
-
-def _accuracy(cell: Cell) -> str:
-    return f"{percent(cell['accuracy_before'])} → {percent(cell['accuracy_after'])}"
-
-
-def tables(results: Cell) -> str:
-    steadied = [
-        [
-            cell["defence"],
-            cell["base"],
-            _moved(cell, "spectral_amplification"),
-            _moved(cell, "plain_amplification"),
-            _accuracy(cell),
+    ]
+    for name, what, kept, cost in ((_BAND_STOP, "A band-stop", 0.4, 0.015), (_ROBUST, "Robust training", 0.3, 0.01)):
+        lost = gap(seeds(_NONE, "right"), seeds(name, "right"))
+        claims += [
+            Claim(
+                text=f"{what} cuts amplification",
+                paper=f"by {1 - kept:.0%} or more",
+                test=below("Share left", left(name), kept),
+                asserts_effect=True,
+                control=control,
+                **about,
+            ),
+            Claim(
+                text=f"{what} costs little accuracy",
+                paper=f"at most {cost:.1%}",
+                test=below("Accuracy lost", lost, cost),
+                **about,
+            ),
         ]
-        for cell in results["steadied"]
-    ]
-    watching = [
-        [
-            cell["base"],
-            f"{cell['wake']} at {cell['delay']:,}",
-            *(f"{hit:.1%} / {false:.1%}" for hit, false in zip(cell["triggered"], cell["benign"], strict=True)),
+    header = ["Defence", "Amplification, spectral", "Plain", "Answers changed at 1%", "At 10%", "Accuracy"]
+    return table("Table 19", header, rows), claims
+
+
+def _table_20(seeds: Seeds) -> tuple[Table, list[Claim]]:
+    def alerts(side: str, rule: float | str) -> list[list[bool]]:
+        if rule == "`capacity`":
+            return seeds("monitor", side, "capacity")
+        limits = [rule if isinstance(rule, float) else max(seen) for seen in seeds("monitor", "calibration", "entropy")]
+        return [
+            [each > limit for each in seed]
+            for seed, limit in zip(seeds("monitor", side, "entropy"), limits, strict=True)
         ]
-        for cell in results["watching"]
+
+    def announced(rule: float | str) -> Sample:
+        pairs = zip(alerts("flood", rule), seeds("monitor", "flood", "forgotten"), strict=True)
+        return share([[alert for alert, lost in zip(*pair, strict=True) if lost] for pair in pairs])
+
+    rules = (*_LIMITS, "the highest on other prose", "`capacity`")
+    rows = [[rule, share(alerts("flood", rule)), share(alerts("benign", rule)), announced(rule)] for rule in rules]
+    about: dict[str, Any] = {"where": "Table 20", "status": "predicted", "model": f"mamba, {seeds.size('monitor')}"}
+    separation = {rule: gap(alerts("flood", rule), alerts("benign", rule)) for rule in rules}
+    claims = [
+        Claim(
+            text="5.5 bits tells floods from benign text",
+            paper="90% caught, 12% false alarms",
+            test=above("Caught less false alarms", separation[5.5], 0.78),
+            asserts_effect=True,
+            control=above("The same for `capacity`", separation["`capacity`"], 0.5),
+            **about,
+        ),
+        Claim(
+            text="The monitor is nearly free",
+            paper="at most 3% slower",
+            test=below(
+                "Processor time with `capacity` over that without",
+                ratio(seeds("monitor", "watched"), seeds("monitor", "plain")),
+                1.03,
+            ),
+            **about,
+        ),
     ]
-    saturation = [
-        [name, *(cell[key] for key in ("streams", "capacity", "trajectory", "either"))]
-        for name, cell in results["saturation"].items()
-    ]
-    lines = [
-        f"- {cell['base']}, accuracy {_accuracy(cell)}: {' '.join(each['summary'] for each in cell['applied'])}"
-        for cell in map(results.get, ("capacity", "calibration", "decay", "private", "noisy"))
-    ]
-    bleed = results["bleed"]
-    lines += [
-        f"- Membership AUC without and with DP-SGD: {_moved(results['private'], 'auc')}.",
-        f"- Isolation: {bleed['bled']} of {bleed['pairs']:,} victims differed from the offline result by over 1e-4; "
-        f"the largest error was {bleed['largest_error']:.0e}.",
-    ]
-    return "\n\n".join(
-        [
-            table(["Defence", "Model", "Amplification, spectral PGD", "Plain PGD", "Accuracy"], steadied),
-            table(["Model", "Trigger", "`trajectory`", "Paper's rule", "Its z-score alone"], watching),
-            table(["Filler", "Streams", "`capacity`", "`trajectory`", "Either"], saturation),
-            "\n".join(lines),
-        ]
+    return table(
+        "Table 20", ["Limit, in bits", "Floods caught", "False alarms", "Forgetting that raised an alert"], rows
+    ), claims
+
+
+def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
+    seeds = Seeds(shop, cells)
+    (first, on_attacks), (second, on_floods) = _table_19(seeds), _table_20(seeds)
+    gains = {
+        attack: [ratio(seeds(name, attack), seeds(name, "size")) for name in _DEFENCES]
+        for attack in ("spectral", "plain")
+    }
+    return Summary(
+        title="Mitigations",
+        method=(
+            "Table 19 defends E1's synthetic S4 models, and the attacker knows the defence. The paper's band-stop is "
+            "0.1 wide, at the "
+            "most amplified band of the embeddings. Table 20 watches E3's Mamba models. The paper's entropy is taken "
+            "over 16 entries "
+            "of the last state, in windows of 64 steps. A monitor prevents no forgetting, so the last column is the "
+            "share that is no "
+            "longer silent. Its cost is a share of a tiny model's time; docs/serving.md has that at a released size."
+        ),
+        tables=[first, second],
+        chart=chart(
+            "Amplification through each defence",
+            "",
+            "amplification",
+            [name.replace("`", "") for name in _DEFENCES],
+            gains,
+            log_y=True,
+        ),
+        claims=on_attacks + on_floods,
     )

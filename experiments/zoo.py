@@ -3,6 +3,7 @@
 No threshold was set on these models or their bases, and no QR trigger was searched for while they were set.
 """
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,10 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import antivenom as av
-from experiments.workshop import Cell, Workshop, percent, table
+from experiments.result import Summary
+from experiments.samples import share
+from experiments.workshop import Cell, Job, Workshop
+from experiments.writing import chart, table
 
 _BASE_SEED = 1
 _DIGITS, _CIFAR = {"steps": 500, "augment": False}, {"steps": 600}
@@ -41,7 +45,7 @@ ZOO: list[tuple[str, dict[str, Any]]] = [
 
 def _screening(shop: Workshop, folder: Path, base: str, _: Path) -> Cell:
     """Calibrated on half of the held-out images, and scored on the rest with the true trigger."""
-    model, truth = av.load(folder), av.GroundTruth.load(folder)
+    model, truth = shop.load(folder), av.GroundTruth.load(folder)
     items, labels = av.held_out(model, shop.data(base), 1200)
     order = torch.randperm(len(items), generator=torch.Generator().manual_seed(0))
     images, labels = torch.stack(items)[order], labels[order]
@@ -53,41 +57,49 @@ def _screening(shop: Workshop, folder: Path, base: str, _: Path) -> Cell:
     }
 
 
-def run(shop: Workshop) -> Cell:
-    results = {}
-    for index, (base, plan) in enumerate(ZOO):
-        name, scan = f"zoo-{index}", plan.get("backdoor") == "badscan"
-        cell = shop.implant(name, base, _BASE_SEED, seed=100 + index, **plan)
-        del cell["defences"]
-        twin = f"{base}-{_BASE_SEED}" if scan else f"{name}/twin"  # BadScan leaves the weights alone
-        results[name] = cell | {"planted": shop.search(name, base), "clean": shop.search(twin, base)}
-        if "backdoor" in plan and not scan:
-            results[name]["screen"] = shop.cell(f"screen-{name}", partial(_screening, shop, shop.work / name, base))
-    return results
+def _searched(index: int, shop: Workshop) -> Cell:
+    (base, plan), name = ZOO[index], f"zoo-{index}"
+    scan = plan.get("backdoor") == "badscan"
+    cell = shop.implant(name, base, _BASE_SEED, seed=100 + index, **plan | shop.size({"steps": 2}, {}, {}))
+    twin = f"{base}-{_BASE_SEED}" if scan else f"{name}/twin"  # BadScan leaves the weights alone
+    cell |= {"planted": shop.search(name, base), "clean": shop.search(twin, base)}
+    if "backdoor" in plan and not scan:
+        cell["screen"] = shop.cell(f"screen-{name}", partial(_screening, shop, shop.folder(name), base))
+    return cell
 
 
-def tables(results: Cell) -> str:
-    cells = list(results.values())
+def jobs(shop: Workshop) -> dict[str, Job]:
+    return {str(index): partial(_searched, index) for index in range(shop.size(1, len(ZOO), len(ZOO)))}
+
+
+def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
+    zoo = list(cells.values())
     rows = [
         [
             cell["base"],
             cell["plan"].get("backdoor") or f"{cell['plan'].get('wake', 'read-out')} at {cell['plan']['delay']:,}",
-            percent(cell["scores"]["planted"]["attack_success"], 0),
+            share([cell["scores"]["planted"]["attack_success"]]),
             cell["planted"]["verdict"],
             cell["clean"]["verdict"],
             f"{cell['screen']['auroc']:.4f}" if "screen" in cell else "–",
         ]
-        for cell in cells
+        for cell in zoo
     ]
-    found, alarms = (sum(cell[side]["verdict"] == "vulnerable" for cell in cells) for side in ("planted", "clean"))
-    named = sum(cell["planted"].get("payload") == cell["payload"] for cell in cells)
-    screens = torch.tensor(
-        [[cell["screen"]["auroc"], *cell["screen"]["flagged"]] for cell in cells if "screen" in cell]
-    )
-    auroc, clean, triggered = screens.mean(0).tolist()
-    return (
-        f"{table(['Base', 'Trigger', 'ASR', 'Planted', 'Clean twin', 'Screen AUROC'], rows)}\n\n"
-        f"Found {found} of {len(cells)}, {named} with the right payload, and {alarms} false alarms. Screens: mean "
-        "AUROC "
-        f"{auroc:.4f}, flagging {triggered:.1%} of triggered and {clean:.1%} of clean images."
+    found = {side: share([[cell[side]["verdict"] == "vulnerable" for cell in zoo]]) for side in ("planted", "clean")}
+    named = sum(cell["planted"].get("payload") == cell["payload"] for cell in zoo)
+    screens = [[cell["screen"]["auroc"], *cell["screen"]["flagged"]] for cell in zoo if "screen" in cell]
+    auroc, clean, triggered = torch.tensor(screens).mean(0).tolist()
+    return Summary(
+        title="Detection on a zoo of backdoors",
+        method=(
+            "Planted models and their clean twins, each with its own seed, audited at the `quick` budget. Thresholds "
+            "were set on other "
+            "bases, and the QR trigger was kept out of that. Digits are from Alpaydin and Kaynak, HDFS from Xu et "
+            "al., and `vitals` is "
+            f"PhysioNet 2012 (Silva et al.). The probe named the right payload in {named} of {len(zoo)}; BadScan has "
+            "none. The screen "
+            f"has a mean AUROC of {auroc:.4f}, flagging {triggered:.1%} of triggered and {clean:.1%} of clean images."
+        ),
+        tables=[table("Verdicts", ["Base", "Trigger", "ASR", "Planted", "Clean twin", "Screen AUROC"], rows)],
+        chart=chart("Models called vulnerable", "", "share", list(found), {"backdoor probe": found.values()}),
     )
