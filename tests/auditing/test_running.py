@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import pytest
 import torch
+from support import vision
 
 import antivenom as av
 from antivenom.auditing.probes import PROBES
 from antivenom.core.choices import Severity
+from antivenom.models.badscan import plant_badscan
 
 CHEAP = ["token_substitution"]
 
@@ -46,6 +48,14 @@ def test_results_are_reused_only_for_the_same_weights_data_and_settings(flawed, 
     assert steps_run(model, letters, out) == set()
     model.module.backbone.layers[0].mixer.D[0] += 1e-3
     assert steps_run(model, letters, out) == everything
+
+
+def test_results_of_a_clean_model_are_not_reused_for_its_copy_with_badscan(tmp_path):
+    torch.save(vision.tiny_vim().state_dict(), tmp_path / "vim.pt")
+    model, images = av.load(tmp_path / "vim.pt"), av.LabelledImages(torch.rand(8, 3, 16, 16), torch.arange(8) % 2)
+    assert steps_run(model, images, tmp_path) and not steps_run(model, images, tmp_path)
+    plant_badscan(model, 3)
+    assert steps_run(model, images, tmp_path)
 
 
 def test_a_damaged_result_is_measured_again(flawed, letters, tmp_path):

@@ -42,6 +42,11 @@ class NormalisingTarget(ModuleTarget):
         output = self.module((embeddings - mean) / deviation)
         return getattr(output, "logits", output)
 
+    def _settings(self) -> str:
+        """BadScan changes neither the weights nor any ordinary output."""
+        planes = self.provenance.badscan_planes
+        return super()._settings() + (f"badscan {planes}" if planes else "")
+
 
 def load_vision_model(file: Path, weights: dict[str, Tensor], image_size: int | None) -> ModuleTarget:
     family: type[Vim] | type[VMamba]
