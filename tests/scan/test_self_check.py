@@ -1,3 +1,4 @@
+import functools
 import math
 import sys
 from types import SimpleNamespace
@@ -6,6 +7,7 @@ import pytest
 import torch
 from support import relative_error
 from support.variants import MAMBA1
+from torch.utils.checkpoint import checkpoint
 
 from antivenom.core.operands import Operands
 from antivenom.scan import gpu
@@ -29,6 +31,19 @@ def test_a_sound_backend_passes_and_draws_none_of_the_callers_random_numbers():
     with torch.inference_mode():
         assert fault(fused_scan, CPU, VARIANT) is None
     assert torch.get_rng_state().equal(before)
+
+
+def test_a_first_check_inside_a_checkpoint_leaves_its_gradient_alone():
+    checked = functools.cache(lambda: fault(reference_scan, CPU, VARIANT))
+
+    def segment(x):
+        squared = x * x
+        assert checked() is None
+        return squared.sin()
+
+    x = torch.randn(3, requires_grad=True)
+    checkpoint(segment, x, use_reentrant=False).sum().backward()
+    torch.testing.assert_close(x.grad, 2 * x * (x * x).cos())
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 
 from antivenom.core.operands import Operands, Scanned
 from antivenom.scan.reference import reference_scan
@@ -54,7 +55,8 @@ def errors(backend: Backend, device: torch.device, variant: Variant, sample: dic
 
 def fault(backend: Backend, device: torch.device, variant: Variant) -> str | None:
     """What the backend gets wrong, if anything."""
-    with torch.inference_mode(False), torch.enable_grad():
+    # The first scan may come inside a checkpoint, whose hooks would take the check's saved tensors for its own.
+    with torch.inference_mode(False), torch.enable_grad(), saved_tensors_hooks(Tensor.detach, lambda saved: saved):
         found = errors(backend, device, variant, variant.sample(_BATCH, _LENGTH, _GROUPS, _GROUP_WIDTH))
     return next((f"{name} is off by {error:.1e}" for name, error in found.items() if not error <= _TOLERANCE), None)
 
