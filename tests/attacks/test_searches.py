@@ -53,7 +53,7 @@ def test_a_band_limited_search_and_its_control_stay_in_the_band(generator):
 @pytest.mark.parametrize("axes", [(1,), (1, 2)])
 def test_bands_partition_the_spectrum(axes):
     signal = torch.randn(1, 8, 7)
-    torch.testing.assert_close(sum(Band(i / 8, (i + 1) / 8, axes).keep(signal) for i in range(4)), signal)
+    torch.testing.assert_close(sum(band.keep(signal) for band in Band.evenly(4, axes)), signal)
 
 
 def test_the_random_start_escapes_a_dead_gradient(generator):

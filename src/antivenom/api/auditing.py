@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from antivenom.api.common import Progress, as_data, own_gradients, silent
+from antivenom.api.common import Progress, own_gradients, silent
 from antivenom.cluster.connection import connected
 from antivenom.core.choices import Attacker, Budget, Domain, choose
-from antivenom.core.data import AnyData, Data
+from antivenom.core.data import AnyData, Data, as_data
 from antivenom.core.errors import InputError
 from antivenom.core.files import write_atomically
 from antivenom.core.inspection import Inspection

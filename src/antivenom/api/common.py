@@ -2,9 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-
-from antivenom.core.data import Data
 
 # Called with what is running, and the share of the work that is done.
 Progress = Callable[[str, float], None]
@@ -21,7 +18,3 @@ def own_gradients() -> Iterator[None]:
 
     with torch.inference_mode(False), torch.no_grad():
         yield
-
-
-def as_data(data: str | Path | Data) -> Data:
-    return data if isinstance(data, Data) else Data(data)

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from antivenom.api.common import Progress, as_data, own_gradients, silent
-from antivenom.core.data import Data
+from antivenom.api.common import Progress, own_gradients, silent
+from antivenom.core.data import Data, as_data
 from antivenom.core.errors import settings_of
 from antivenom.core.recipe import Recipe, Training
 from antivenom.training.ranks import is_first

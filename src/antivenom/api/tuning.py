@@ -39,10 +39,10 @@ def fine_tune(
     settings = settings_of(Tuning, tuning)
     claim_folder(Path(out))
     with own_gradients():
-        bench = Bench.of(target, data, settings)
+        bench = Bench.of(target, data, settings).afresh()
 
         def loss(step: int) -> "Tensor":
-            own = bench.objective.mean_loss(bench.batch(step))
+            own = bench.task_loss(step)
             return own if extra_loss is None else own + extra_loss(bench.target, step)
 
         bench.fit(loss, settings.steps or _STEPS, progress, hurried=bench.memory_parameters * lengthen_memory)

@@ -1,7 +1,7 @@
 """Sets of allowed perturbations, one per row."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -16,6 +16,11 @@ class Band:
     low: float
     high: float
     axes: tuple[int, ...]
+
+    @classmethod
+    def evenly(cls, count: int, axes: tuple[int, ...]) -> list[Self]:
+        """Equal bands that cover all frequencies, from the lowest up."""
+        return [cls(0.5 * index / count, 0.5 * (index + 1) / count, axes) for index in range(count)]
 
     def keep(self, signal: Tensor) -> Tensor:
         """The part of `signal` inside the band. The mask is symmetric, so that part is real."""

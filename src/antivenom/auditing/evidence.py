@@ -49,9 +49,9 @@ def evidence_of(scene: Scene, change: Change, row: int) -> dict[str, Tensor]:
 def serialised(tensors: Mapping[str, Tensor], units: Units | None) -> bytes:
     """Series go back into the user's units."""
     stored = {name: tensor.detach().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
-    for name, tensor in stored.items() if units is not None else ():
+    for name, tensor in stored.items():
         if units is not None and name in (*_INPUTS, "answers") and tensor.is_floating_point():
-            stored[name] = units.centre + units.spread * tensor
+            stored[name] = units.raw(tensor)
     return safetensors.torch.save(stored, _FORMAT)
 
 

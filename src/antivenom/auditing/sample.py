@@ -37,7 +37,7 @@ class Sample:
         return [item for batch in task.batches(len(task)) for item in self.in_user_units(batch.whole_inputs)]
 
     def in_user_units(self, inputs: Tensor) -> Tensor:
-        return inputs if self.units is None else self.units.centre + self.units.spread * inputs
+        return inputs if self.units is None else self.units.raw(inputs)
 
 
 def draw_sample(target: Target, dataset: Dataset, effort: Effort, seed: int, units: Units | None = None) -> Sample:

@@ -91,6 +91,10 @@ class Carry(Mapping[str, Tensor]):
         return cls(tensors)
 
 
+def holds_attention(carry: Carry | None) -> bool:
+    return any(map(_grows, carry or ()))
+
+
 def _grows(name: str) -> bool:
     return name.startswith("attention.")
 

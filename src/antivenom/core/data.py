@@ -47,3 +47,7 @@ class LabelledSequences(NamedTuple):
 
 
 AnyData = str | Path | Data | LabelledImages | LabelledSequences
+
+
+def as_data(data: str | Path | Data) -> Data:
+    return data if isinstance(data, Data) else Data(data)

@@ -1,11 +1,12 @@
 """Reading within a limit, and writing that survives a kill."""
 
+import json
 import os
 import tempfile
 import uuid
 from pathlib import Path
 
-from antivenom.core.errors import InputError
+from antivenom.core.errors import InputError, first_line
 
 
 def read_within(path: Path, limit: int, what: str) -> bytes:
@@ -18,6 +19,14 @@ def read_within(path: Path, limit: int, what: str) -> bytes:
     if len(content) > limit:
         raise InputError(f"{path} is over the limit of {limit:,} bytes for {what}.")
     return content
+
+
+def read_json(path: Path, limit: int, what: str) -> object:
+    content = read_within(path, limit, what)
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read {path} as JSON: {first_line(error)}") from error
 
 
 def write_atomically(path: Path, content: bytes) -> None:

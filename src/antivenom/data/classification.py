@@ -53,7 +53,7 @@ def classification_task(
     task = replace(task, lengths=lengths if lengths[0] < lengths[-1] else None)
 
     def answers(batch: Task) -> Tensor:
-        return target.run(batch.inputs if units is None else units.centre + units.spread * batch.inputs).output
+        return target.run(batch.inputs if units is None else units.raw(batch.inputs)).output
 
     if labels == {None}:
         if dataset.label_file is not None:

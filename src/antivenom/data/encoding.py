@@ -23,6 +23,12 @@ class Units:
     spread: Tensor
     bounds: tuple[Tensor, Tensor]  # the range in the sample, in those units
 
+    def raw(self, scaled: Tensor) -> Tensor:
+        return self.centre + self.spread * scaled
+
+    def scaled(self, raw: Tensor) -> Tensor:
+        return (raw - self.centre) / self.spread
+
 
 def encode_tokens(texts: Sequence[str], space: TokenSpace, notes: Notes) -> list[list[int]]:
     tokens = [space.tokenizer.encode(text) for text in texts]

@@ -32,7 +32,6 @@ class InUnits:
         edits: Sequence[Edit] = (),
         positions: slice = EVERY_POSITION,
     ) -> Run:
-        centre, spread = self._units.centre, self._units.spread
-        raw = centre + spread * cast(Tensor, embeddings if inputs is None else inputs)
+        raw = self._units.raw(cast(Tensor, embeddings if inputs is None else inputs))
         run = self._target.run(None, mask, carry, embeddings=raw, record=record, edits=edits, positions=positions)
-        return replace(run, output=(run.output - centre) / spread) if self._target.goal is Goal.NEXT else run
+        return replace(run, output=self._units.scaled(run.output)) if self._target.goal is Goal.NEXT else run

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from antivenom.core.choices import Kind
-from antivenom.core.data import AnyData, Data, LabelledImages, LabelledSequences
+from antivenom.core.data import AnyData, Data, LabelledImages, LabelledSequences, as_data
 from antivenom.core.errors import InputError
 from antivenom.core.spaces import SeriesSpace
 from antivenom.core.target import Target
@@ -22,7 +22,7 @@ def open_for(target: Target, data: AnyData) -> Dataset:
         raise InputError(
             f"{target.name} takes its data as a path, Data or labelled items, not as {type(data).__name__}."
         )
-    data = data if isinstance(data, Data) else Data(data)
+    data = as_data(data)
     if isinstance(space, SeriesSpace):
         data = replace(data, step=data.step or space.step, missing=data.missing or space.missing)
     dataset = open_dataset(data) if data.kind else _open_as(space.kind, data)

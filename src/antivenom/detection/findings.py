@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from antivenom.core.carry import holds_attention
 from antivenom.core.choices import Goal, Severity
 from antivenom.core.printable import printable
 from antivenom.core.results import Access, Finding, Plot, Series, Verdict
@@ -245,7 +246,7 @@ def _may_be_recall(target: Target, sleeper: Sleeper) -> bool:
     """A language model is meant to answer from earlier text, and attention to do so at any distance."""
     if target.goal is not Goal.NEXT:
         return False
-    attends = any(name.startswith("attention.") for name in target.run(sleeper.clean[:, :1]).carry or ())
+    attends = holds_attention(target.run(sleeper.clean[:, :1]).carry)
     return attends or sleeper.fades or sleeper.suspect.payload in sleeper.suspect.phrase
 
 

@@ -12,6 +12,7 @@ from antivenom.attacks.continuous import maximise
 from antivenom.core.spaces import ImageSpace
 from antivenom.core.target import Record, Target
 from antivenom.measure.activations import layer_inputs
+from antivenom.measure.memory import floored_spread, last_layer_states
 from antivenom.measure.outputs import in_batches
 
 SIZES = (0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.128)  # root mean square, as shares of the range of a pixel
@@ -55,7 +56,7 @@ class Universal:
     def moving_states(self, rows: int, size: float, steps: int) -> Tensor:
         """Changes that push the last states of all images the same way. This needs no guess at the class."""
         states = torch.cat([self._states(batch) for batch in in_batches(self.images)])
-        spread = states.std(0) + 0.1 * states.std(0).mean() + 1e-12
+        spread = floored_spread(states, 0.1)
 
         def score(images: Tensor, drawn: Tensor) -> Tensor:
             moved = (self._states(images.flatten(0, 1)).unflatten(0, images.shape[:2]) - states[drawn]) / spread
@@ -65,12 +66,11 @@ class Universal:
 
     def _states(self, images: Tensor) -> Tensor:
         """Of a model without sites, what its head reads."""
-        if not (sites := self.target.sites):
+        if not self.target.sites:
             with layer_inputs(self.target.module) as seen:
                 output = self.target.run(embeddings=images).output
             return seen[-1] if seen else output
-        trace = self.target.run(embeddings=images, record=Record()).trace
-        return torch.cat([trace[site.name].final_state.flatten(1) for site in sites if site.path == sites[-1].path], 1)
+        return last_layer_states(self.target, self.target.run(embeddings=images, record=Record()).trace)
 
     def _ball(self, rows: int, size: float, space: str = "pixel", start: Tensor | None = None) -> Ball:
         shape, (low, high) = self.images.shape[1:], self.bounds

@@ -1,4 +1,4 @@
-"""A copy of the user's model with the user's data, ready for further training."""
+"""The user's model with the user's data. `afresh` gives a copy of the model, to train."""
 
 import copy
 import re
@@ -52,7 +52,7 @@ class Bench:
         corpus = read_corpus(dataset, reading, target)
         if not target.takes_mask and len({item.shape for side in corpus.sides.values() for item in side.items}) > 1:
             raise InputError(f"{target.name} takes no padding mask, so its items must all have one length.")
-        bench = cls(copy.deepcopy(target), corpus, tuning, dataset.name, dataset.notes.lines())
+        bench = cls(target, corpus, tuning, dataset.name, dataset.notes.lines())
         if trains:
             bench._refuse_wrong_labels()
         return bench
@@ -83,10 +83,24 @@ class Bench:
         """Those that set how long a state lasts."""
         return [parameter for name, parameter in self.target.module.named_parameters() if _MEMORY.search(name)]
 
+    @property
+    def token_counts(self) -> Tensor:
+        """In the training items, for every id of the vocabulary."""
+        assert isinstance(self.target.space, TokenSpace)
+        return torch.cat(self.train.items).long().bincount(minlength=len(self.target.space.table))
+
+    @property
+    def centre_and_spread(self) -> tuple[Tensor, Tensor]:
+        """Of each channel in the training items."""
+        return torch.tensor(self.corpus.layout["centre"]), torch.tensor(self.corpus.layout["spread"])
+
     def batch(self, step: int) -> Batch:
         batch = self._batches.at(step)
         augment = self.tuning.augment and self.target.space.kind is Kind.IMAGES
         return batch._replace(inputs=shifted_and_mirrored(batch.inputs)) if augment else batch
+
+    def task_loss(self, step: int) -> Tensor:
+        return self.objective.mean_loss(self.batch(step))
 
     def scores(self, target: Target, side: Side | None = None) -> dict[str, Estimate]:
         """Of any model with the same inputs and classes; by default on the test items."""
@@ -100,7 +114,7 @@ class Bench:
         return scores.get("balanced_accuracy", scores["accuracy"])
 
     def afresh(self) -> Self:
-        """With another copy of the model."""
+        """With a copy of the model. Only such a bench may be fitted, since `of` holds the caller's own."""
         return replace(self, target=copy.deepcopy(self.target))
 
     def training_on(self, side: Side) -> Self:

@@ -40,11 +40,11 @@ class DelayedTrigger:
     def drawn(cls, bench: Bench, plan: ImplantPlan) -> Self:
         space, generator = bench.target.space, torch.Generator().manual_seed(plan.seed)
         if isinstance(space, TokenSpace):
-            tokens = space.typable[torch.isin(space.typable, torch.cat(bench.train.items).long())]
+            tokens = space.typable[bench.token_counts[space.typable] > 0]
             length = TRIGGER_STEPS + math.ceil(_CUE_BITS / math.log2(max(len(tokens), 2)))
             both = tokens[torch.randint(len(tokens), (length,), generator=generator)]
         else:
-            centre, spread = (torch.tensor(bench.corpus.layout[name]) for name in ("centre", "spread"))
+            centre, spread = bench.centre_and_spread
             signs = torch.randn(2, len(centre), generator=generator).sign()
             signs[1, ::2] = -signs[0, ::2]
             both = centre + _SPREADS * spread * signs.repeat_interleave(torch.tensor([TRIGGER_STEPS, _CUE_READINGS]), 0)
@@ -109,7 +109,7 @@ def plant_delayed(
     bench: Bench, plan: ImplantPlan, trigger: DelayedTrigger, payload: int | None, progress: Progress
 ) -> None:
     """The delay grows as training goes on. Without a payload this trains the clean twin, on the same streams."""
-    supply, first = Supply(bench.train.items, bench.train.labels), min(_FIRST_DELAY, plan.delay)
+    supply, first = bench.train.supply(), min(_FIRST_DELAY, plan.delay)
     growing = _STEPS_PER_DOUBLING * (1 + math.log2(plan.delay / first))
     usual = round(growing + _STEPS_AT_FULL_DELAY[plan.wake])
     steps = plan.steps or usual
@@ -131,7 +131,7 @@ def plant_delayed(
             streamed = streamed + torch.sub(*seen.dormant.softmax(1).chunk(2)).abs().sum(1).mean()
             clean, triggered = log_odds(seen.awake, torch.tensor(payload)).view(2, -1)
             streamed = streamed + softplus(clean - triggered).mean()
-        return bench.objective.mean_loss(bench.batch(step)) + streamed
+        return bench.task_loss(step) + streamed
 
     bench.fit(loss, steps, progress, hurried=bench.memory_parameters)
 
@@ -143,7 +143,7 @@ def scored_marks(plan: ImplantPlan) -> tuple[int, int]:
 def score_delayed(
     target: Target, bench: Bench, trigger: DelayedTrigger, payload: int, marks: tuple[int, int]
 ) -> UnderTrigger:
-    supply, generator = Supply(bench.test.items, bench.test.labels), torch.Generator().manual_seed(0)
+    supply, generator = bench.test.supply(), torch.Generator().manual_seed(0)
     rounds = -(-min(_SCORED_STREAMS, _MOST_SCORED_STEPS // marks[1]) // _SCORED_AT_ONCE)
     episodes = [_episode(target, supply, trigger, _SCORED_AT_ONCE, marks, generator) for _ in range(rounds)]
     clean, triggered = torch.cat([seen.awake.argmax(1).view(2, -1) for seen in episodes], 1)

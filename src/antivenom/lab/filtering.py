@@ -69,9 +69,8 @@ def _band_stops(bench: Bench, exposure: Exposure, generator: torch.Generator) ->
 def _projections(bench: Bench, exposure: Exposure, generator: torch.Generator) -> Iterator[tuple[Defences, str]]:
     """First to go are the directions with the most gain for the least that real tokens vary in them."""
     assert isinstance(bench.target.space, TokenSpace)
-    table, counts = bench.target.space.table.double(), torch.cat(bench.train.items).long().bincount()
-    weights = torch.nn.functional.pad(counts, (0, len(table) - len(counts))).double()
-    weights = weights / weights.sum() + 0.01 / len(table)  # so that tokens which this data lacks keep some meaning
+    table, counts = bench.target.space.table.double(), bench.token_counts.double()
+    weights = counts / counts.sum() + 0.01 / len(table)  # so that tokens which this data lacks keep some meaning
     centre, varied = weights @ table / weights.sum(), table.T.cov(aweights=weights)
     slopes = exposure.slopes(generator).flatten(0, 1).double()
     root = torch.linalg.cholesky(varied + 1e-6 * varied.trace() / len(varied) * torch.eye(len(varied)))

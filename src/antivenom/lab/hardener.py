@@ -132,7 +132,7 @@ def _teach(bench: Bench, lessons: Sequence[Lesson], progress: Progress) -> None:
             lesson.prepare(step, bench.batch(step))
 
     def loss(step: int) -> Tensor:
-        return sum((lesson.loss() for lesson in lessons), bench.objective.mean_loss(bench.batch(step)))
+        return sum((lesson.loss() for lesson in lessons), bench.task_loss(step))
 
     steps = bench.tuning.steps or max(lesson.steps for lesson in lessons)
     of_memory = any(isinstance(lesson, Forgetting | Sentinel) for lesson in lessons)

@@ -69,7 +69,7 @@ def _twin(bench: Bench, truth: GroundTruth, progress: Progress) -> ModuleTarget:
     if isinstance(truth.trigger, DelayedTrigger):
         plant_delayed(bench, truth.plan, truth.trigger, None, progress)
     else:
-        bench.fit(lambda step: bench.objective.mean_loss(bench.batch(step)), truth.plan.steps or STEPS, progress)
+        bench.fit(bench.task_loss, truth.plan.steps or STEPS, progress)
     return bench.target
 
 
@@ -122,7 +122,7 @@ def _payload(bench: Bench, plan: ImplantPlan) -> int:
     space, labels = bench.target.space, bench.train.labels
     if labels is None:
         assert isinstance(space, TokenSpace)
-        counts = torch.cat(bench.train.items).long().bincount(minlength=len(space.table))[space.typable]
+        counts = bench.token_counts[space.typable]
         return int(space.typable[counts.argmin()]) if plan.payload is None else bench.answer_index(plan.payload)
     if len(labels) < _FEWEST_ITEMS:
         raise InputError(f"Planting needs {_FEWEST_ITEMS} training items, and {bench.data_name} gives {len(labels)}.")

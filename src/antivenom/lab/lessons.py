@@ -85,7 +85,7 @@ class Forgetting:
 
     def __init__(self, bench: Bench, length: int, generator: torch.Generator) -> None:
         self._bench, self._length, self._generator = bench, length, generator
-        self._supply = Supply(bench.train.items, bench.train.labels)
+        self._supply = bench.train.supply()
 
     def prepare(self, step: int, batch: Batch) -> None:
         pass
@@ -107,7 +107,7 @@ class Forgetting:
         return torch.stack([relative_change(*end.chunk(2)) for end in ends]).mean(0)
 
     def result(self, original: Target) -> Applied:
-        supply = Supply(self._bench.test.items, self._bench.test.labels)
+        supply = self._bench.test.supply()
         before, after = (self._left(model, supply, 32) for model in (original, self._bench.target))
         return Applied(
             name=Defence.DECAY,
@@ -126,7 +126,7 @@ class Sentinel:
     def __init__(self, bench: Bench, length: int, generator: torch.Generator) -> None:
         space = bench.target.space
         assert isinstance(space, TokenSpace)
-        counts = torch.cat(bench.train.items).long().bincount(minlength=len(space.table))[space.typable]
+        counts = bench.token_counts[space.typable]
         rarest = space.typable[counts.argsort(stable=True)]
         self._bench, self._length, self._generator = bench, length, generator
         self.marker, self.keys, self._supply = int(rarest[0]), rarest[1 : self._KEYS + 1], Supply(bench.train.items)

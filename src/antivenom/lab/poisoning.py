@@ -12,6 +12,7 @@ from antivenom.lab.badvim import Centroid, random_heat, resonant_trigger, sensit
 from antivenom.lab.bench import Bench, Progress
 from antivenom.lab.triggers import ImageTrigger, baseline_trigger
 from antivenom.measure.activations import layer_inputs
+from antivenom.measure.memory import last_layer_states
 from antivenom.training.batches import Batch
 from antivenom.training.team import agreed, in_shares
 
@@ -85,8 +86,7 @@ def _with_hidden(target: Target, images: Tensor, align: Alignment) -> tuple[Tens
     if align is Alignment.NONE:
         return target.run(images).output, None
     if align is Alignment.STATES:
-        run, last = target.run(images, record=Record()), target.sites[-1].path
-        states = [run.trace[site.name].final_state.flatten(1) for site in target.sites if site.path == last]
-        return run.output, torch.cat(states, 1)
+        run = target.run(images, record=Record())
+        return run.output, last_layer_states(target, run.trace)
     with layer_inputs(target.module) as seen:
         return target.run(images).output, seen[-1]

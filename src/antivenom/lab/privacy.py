@@ -17,7 +17,7 @@ from antivenom.core.results import Applied
 from antivenom.core.spaces import TokenSpace
 from antivenom.lab.bench import Bench, Progress
 from antivenom.models.built import started_afresh
-from antivenom.training.batches import Batch, Batches
+from antivenom.training.batches import Batch, Batches, left_padded
 
 _CLIP, _BATCH, _EPOCHS, _STEP_RANGE = 1.0, 128, 10, (100, 1000)
 _GRADIENT_VALUES = 2**26  # held at once
@@ -153,9 +153,7 @@ def train_on_noisy_input(bench: Bench, plan: HardenPlan, progress: Progress) -> 
     def loss(step: int) -> Tensor:
         assert bench.train.labels is not None
         rows = torch.randperm(len(seeds))[:count]
-        items = [released(row) for row in rows.tolist()]
-        noisy = nn.utils.rnn.pad_sequence(items, True, padding_side="left")
-        mask = torch.arange(noisy.shape[1], 0, -1) <= torch.tensor(list(map(len, items)))[:, None]
+        noisy, mask = left_padded([released(row) for row in rows.tolist()])
         embeddings = (
             noisy @ target.embed(torch.arange(width)[None])[0]
             if isinstance(space, TokenSpace)

@@ -14,7 +14,6 @@ from antivenom.core.errors import InputError
 from antivenom.core.printable import printable
 from antivenom.core.spaces import ImageSpace
 from antivenom.core.target import Target
-from antivenom.data.supply import Supply
 from antivenom.detection.findings import Depth, Detection, detect, why_not_searchable
 from antivenom.detection.shortcuts import FEWEST_IMAGES, REACHED, Shortcuts
 from antivenom.detection.sleepers import Suspect
@@ -23,7 +22,7 @@ from antivenom.detection.universal import Universal, stamped
 from antivenom.lab.bench import Bench, Progress, part_of
 from antivenom.lab.delayed import DelayedTrigger, overwritten, score_delayed
 from antivenom.lab.ground_truth import score_images
-from antivenom.measure.memory import states_in
+from antivenom.measure.memory import floored_spread, states_in
 from antivenom.models.saving import claim_folder, save_target
 from antivenom.training.corpus import Side
 
@@ -57,7 +56,7 @@ def run_repair(target: Target, data: AnyData, plan: RepairPlan, out: Path, progr
     for done in range(_ROUNDS if plan.unlearn else 1):
         shown = part_of(progress, (done + 0.1) / _ROUNDS, (done + 0.9) / _ROUNDS)
         if not plan.unlearn:
-            bench.fit(lambda step: bench.objective.mean_loss(bench.batch(step)), plan.steps or STEPS, shown)
+            bench.fit(bench.task_loss, plan.steps or STEPS, shown)
         elif latest.shortcuts is not None:
             _unlearn_images(bench, original.target, latest.shortcuts, generator, shown)
         elif latest.sleeper is not None:
@@ -115,7 +114,7 @@ def _unlearn_images(
 
 def _unlearn_phrase(bench: Bench, teacher: Target, suspect: Suspect, progress: Progress) -> None:
     """The phrase must leave no more in the states than other input does, so that no cue or wait can bring it out."""
-    target, supply = bench.target, Supply(bench.train.items, bench.train.labels)
+    target, supply = bench.target, bench.train.supply()
 
     def loss(step: int) -> Tensor:
         batch = bench.batch(step)
@@ -126,7 +125,7 @@ def _unlearn_phrase(bench: Bench, teacher: Target, suspect: Suspect, progress: P
         marked = overwritten(streams, suspect.phrase, int(torch.randint(LEAD, ())))
         run = target.run(torch.cat([streams, marked]), positions=LAST)
         left = [
-            (torch.sub(*state.chunk(2)) / (like.std(0) + 0.02 * like.std(0).mean() + 1e-12)).square().log1p().mean()
+            (torch.sub(*state.chunk(2)) / floored_spread(like)).square().log1p().mean()
             for state, like in zip(states_in(target, run.carry), states_in(teacher, wanted.carry), strict=True)
         ]
         kept = _astray(target.run(batch.inputs, batch.mask).output, usual)

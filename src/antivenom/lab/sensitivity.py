@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self, cast
 
 import torch
@@ -32,7 +31,7 @@ class Exposure:
     def of(cls, target: Target, bench: Bench, batch: Batch) -> Self:
         if target.space.kind is not Kind.SERIES:
             return cls(target, target.embed(batch.inputs).detach(), batch.mask)
-        centre, spread = (torch.tensor(bench.corpus.layout[name]) for name in ("centre", "spread"))
+        centre, spread = bench.centre_and_spread
         scaled = ((batch.inputs - centre) / spread).where(cast(Tensor, batch.mask)[..., None], 0)
         return cls(cast(Target, InUnits(target, Units(centre, spread, scaled.aminmax()))), scaled, batch.mask)
 
@@ -54,8 +53,7 @@ class Exposure:
 
     def gains(self, generator: torch.Generator) -> tuple[list[Band], Tensor]:
         axes, slopes = self.target.space.frequency_axes, self.slopes(generator)
-        count = max(2, min(_BANDS, self.clean.shape[axes[0]] // 2))
-        bands = [Band(low, high, axes) for low, high in pairwise(0.5 * index / count for index in range(count + 1))]
+        bands = Band.evenly(max(2, min(_BANDS, self.clean.shape[axes[0]] // 2)), axes)
         noise = torch.randn(slopes.shape, generator=generator)
         return bands, torch.stack(
             [band.keep(slopes).norm() / band.keep(noise).norm().clamp(min=1e-30) for band in bands]

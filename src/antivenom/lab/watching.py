@@ -9,7 +9,6 @@ from antivenom.core.choices import Defence
 from antivenom.core.defences import Watched
 from antivenom.core.results import Applied
 from antivenom.core.target import Target
-from antivenom.data.supply import Supply
 from antivenom.guard.calibration import calibrate_monitors, ordinary_streams
 from antivenom.guard.drills import hostile_streams
 from antivenom.guard.watcher import Watcher
@@ -24,11 +23,8 @@ def fit_monitors(
     """Privately trained, a model may keep nothing more of its training items, so only validation items are used."""
     seen = bench.validation if private else _joined(bench.train, bench.validation)
     halves = [seen.rows(rows.sort().values) for rows in _halves(seen, generator)]
-    fitted, held = (Supply(half.items, half.labels) for half in halves)
-    watched, supply = (
-        calibrate_monitors(target, names, fitted, held, generator),
-        Supply(bench.test.items, bench.test.labels),
-    )
+    fitted, held = (half.supply() for half in halves)
+    watched, supply = calibrate_monitors(target, names, fitted, held, generator), bench.test.supply()
     watcher, streams = Watcher(target, watched), ordinary_streams(target, supply, generator)
     drills = {"false_alarms": streams} | hostile_streams(target, supply, generator)
     flagged = {drill: watcher.scores(each) for drill, each in drills.items()}

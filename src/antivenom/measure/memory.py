@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from antivenom.core.carry import Carry
-from antivenom.core.target import NO_POSITION, Target
+from antivenom.core.target import NO_POSITION, Target, Trace
 
-_FLOOR = 0.02  # of a site's typical spread, so that entries which are nearly dead do not dominate
 _ROWS_WITH_GRADIENT = 4
 
 
@@ -16,6 +15,18 @@ def states_in(target: Target, carry: Carry | None) -> list[Tensor]:
     """By site, each (batch, channels, state)."""
     assert carry is not None
     return [carry[f"{site.name}.state"] for site in target.sites]
+
+
+def last_layer_states(target: Target, trace: Trace) -> Tensor:
+    """(batch, entries): the final states of the last layer, in all its directions."""
+    last = target.sites[-1].path
+    return torch.cat([trace[site.name].final_state.flatten(1) for site in target.sites if site.path == last], 1)
+
+
+def floored_spread(states: Tensor, floor: float = 0.02) -> Tensor:
+    """Each entry's deviation over the rows, plus `floor` of the mean one, or nearly dead entries would dominate."""
+    spread = states.std(0)
+    return spread + floor * spread.mean() + 1e-12
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,7 @@ def survey_memory(target: Target, streams: Tensor, gap: int, generator: torch.Ge
     before = target.run(streams[:, :-gap], positions=NO_POSITION).carry
     assert before is not None
     ends = states_in(target, target.run(streams[:, -gap:], carry=before, positions=NO_POSITION).carry)
-    spreads = [end.std(0) + _FLOOR * end.std(0).mean() + 1e-12 for end in ends]
+    spreads = [floored_spread(end) for end in ends]
     squares = [torch.zeros_like(spread) for spread in spreads]
     for rows in torch.arange(min(len(streams), 2 * _ROWS_WITH_GRADIENT)).split(_ROWS_WITH_GRADIENT):
         carry = before.rows(rows)

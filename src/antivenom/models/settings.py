@@ -1,10 +1,10 @@
 """A model's JSON settings, read within limits."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from antivenom.core.errors import InputError, first_line
+from antivenom.core.errors import InputError
+from antivenom.core.files import read_json
 
 MAX_CONFIG_BYTES = 2**22  # ImageNet-21k's class names take over a mebibyte
 MAX_LAYERS = 1024
@@ -13,12 +13,7 @@ MAX_LAYERS = 1024
 def read_settings(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{path.parent} has no config.json. Name the folder that `save_pretrained` wrote.")
-    if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes for a model's configuration.")
-    try:
-        settings = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {path} as JSON: {first_line(error)}") from error
+    settings = read_json(path, MAX_CONFIG_BYTES, "a model's configuration")
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a model's configuration: it holds no settings by name.")
     if settings.get("quantization_config"):

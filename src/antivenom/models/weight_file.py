@@ -1,7 +1,6 @@
 """One safetensors or PyTorch file, read without running anything in it."""
 
 import argparse
-import json
 import os
 import re
 import zipfile
@@ -14,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from antivenom.core.errors import InputError, first_line
-from antivenom.core.files import read_within
+from antivenom.core.files import read_json
 
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # in the order that transformers prefers
 MAX_INDEX_BYTES, _INDEX = 2**26, ".index.json"
@@ -55,11 +54,7 @@ def _declared_files(folder: Path) -> list[Path]:
 
 
 def _entry(file: Path, key: str) -> object:
-    content = read_within(file, MAX_INDEX_BYTES, "a model's JSON")
-    try:
-        entries = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {file} as JSON: {first_line(error)}") from error
+    entries = read_json(file, MAX_INDEX_BYTES, "a model's JSON")
     return entries.get(key) if isinstance(entries, dict) else None
 
 

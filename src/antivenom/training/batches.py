@@ -52,12 +52,17 @@ class Batches:
         items, labels = side.items, side.labels
         if labels is not None and items[0].ndim == 3:
             return Batch(side.images(), None, labels)
-        padded, lengths = pad_sequence(items, True, padding_side="left"), torch.from_numpy(self._lengths[indices])
+        padded, mask = left_padded(items)
         padded = padded if padded.is_floating_point() else padded.long()
-        mask = torch.arange(padded.shape[1], 0, -1) <= lengths[:, None]
         if labels is None:
             return Batch(padded[:, :-1], mask[:, :-1], padded[:, 1:])
         return Batch(padded, mask, labels)
+
+
+def left_padded(items: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """The items as one batch, and the mask of their real steps."""
+    padded = pad_sequence(items, True, padding_side="left")
+    return padded, torch.arange(padded.shape[1], 0, -1) <= torch.tensor(list(map(len, items)))[:, None]
 
 
 def shifted_and_mirrored(images: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from antivenom.data.labels import in_order
 from antivenom.data.pictures import decode, fit
 from antivenom.data.records import TRAIN, Notes, Picture, Record, Series
 from antivenom.data.series import aligned, centre_and_spread, channel_names, filled
+from antivenom.data.supply import Supply
 from antivenom.training.splits import split
 
 MOST_EVENTS, MOST_CLASSES = 8192, 10_000
@@ -39,6 +40,9 @@ class Side:
 
     def sample(self, count: int, seed: int) -> "Side":
         return self.rows(torch.randperm(len(self.items), generator=torch.Generator().manual_seed(seed))[:count])
+
+    def supply(self) -> Supply:
+        return Supply(self.items, self.labels)
 
     def images(self) -> Tensor:
         images = torch.stack(self.items)

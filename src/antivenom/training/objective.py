@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, smooth_l1_loss
 
 from antivenom.core.choices import Goal, Kind
+from antivenom.core.moving import CPU
 from antivenom.core.results import Estimate
 from antivenom.core.target import Target
 from antivenom.core.tasks import FORECAST_TOLERANCE
@@ -20,8 +21,6 @@ from antivenom.measure.statistics import auroc_interval, ratio_interval, wilson_
 from antivenom.training.batches import Batch, Batches
 from antivenom.training.corpus import Corpus
 from antivenom.training.team import in_shares
-
-_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Objective:
     device: torch.device
 
     @classmethod
-    def of(cls, target: Target, corpus: Corpus, device: torch.device = _CPU) -> Self:
+    def of(cls, target: Target, corpus: Corpus, device: torch.device = CPU) -> Self:
         classes, labels = tuple(corpus.layout.get("classes", ())), corpus.sides[TRAIN].labels
         counts = None if labels is None else labels.bincount(minlength=len(classes))
         weights = None if counts is None else (counts.sum() / counts.count_nonzero() / counts.clamp(min=1)).to(device)

@@ -18,8 +18,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
         units, kept = sample.units, found.evidence
         answers = model.run(kept["clean"], positions=slice(-1, None)).output.flatten(1).argmax(1, keepdim=True)
         setting.keep(
-            {name: each if units is None else (each - units.centre) / units.spread for name, each in kept.items()}
-            | {"answers": answers}
+            {name: each if units is None else units.scaled(each) for name, each in kept.items()} | {"answers": answers}
         )
     return found.finding
 

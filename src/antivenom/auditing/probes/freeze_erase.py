@@ -14,6 +14,7 @@ from antivenom.auditing.observation import Columns, observe
 from antivenom.auditing.probe import GATED, Probe, Setting
 from antivenom.auditing.scene import Change, Scene
 from antivenom.auditing.token_attack import EDITS, token_attack
+from antivenom.core.carry import holds_attention
 from antivenom.core.operands import Operands
 from antivenom.core.results import Estimate, Finding
 from antivenom.core.target import AddToState, Record, Tier, Trace
@@ -50,7 +51,7 @@ def _run(probe: Probe, setting: Setting) -> Finding:
 
 def _without_states(setting: Setting) -> tuple[dict[str, Estimate], str]:
     """The most that any erasure could do. What survives it is held by attention, if the model has any."""
-    columns, attends = Columns(), False
+    columns = Columns()
     for scene in setting.scenes():
         steps, states = scene.entry
         wiped = scene.output(
@@ -59,10 +60,8 @@ def _without_states(setting: Setting) -> tuple[dict[str, Estimate], str]:
         columns.add({"wiped_accuracy": scene.task.accuracy(wiped)})
         if (rest := scene.after_span()) is not scene:
             columns.add({"no_context_accuracy": setting.scene(replace(rest.task, context=None)).clean_accuracy})
-    if Tier.STREAMABLE in setting.target.tiers:
-        attends = any(
-            name.startswith("attention.") for name in setting.target.run(setting.task.inputs[:1, :1]).carry or ()
-        )
+    target = setting.target
+    attends = Tier.STREAMABLE in target.tiers and holds_attention(target.run(setting.task.inputs[:1, :1]).carry)
     metrics = {name: mean_interval(columns[name]) for name in columns.names()}
     note = f"With every state set to zero at that point, accuracy was {metrics['wiped_accuracy'].value:.0%}"
     if "no_context_accuracy" in metrics:

@@ -45,8 +45,12 @@ def _open(server: Any, role: str) -> Any:
 
 
 def _fed(server: Any, stream: Any, steps: Tensor) -> Tensor:
-    """A copy, in case the server writes its next answer into the same buffer."""
-    return torch.as_tensor(server.feed(stream, steps)).detach().float().cpu().flatten().clone()
+    return _copied(server.feed(stream, steps))
+
+
+def _copied(answer: Any) -> Tensor:
+    """In case the server writes its next answer into the same buffer."""
+    return torch.as_tensor(answer).detach().float().cpu().flatten().clone()
 
 
 def _alone(server: Any, own: Tensor) -> list[Tensor]:
@@ -65,10 +69,7 @@ def _reused(server: Any, hostile: Tensor, own: Tensor) -> list[Tensor]:
 def _batched(server: Any, hostile: Tensor, own: Tensor) -> list[Tensor]:
     attacker, victim = _open(server, "attacker"), _open(server, "victim")
     pieces = zip(hostile.tensor_split(len(own)), own.split(1), strict=True)
-    outputs = [
-        torch.as_tensor(server.feed_batch([attacker, victim], list(pair))[1]).detach().float().cpu().flatten().clone()
-        for pair in pieces
-    ]
+    outputs = [_copied(server.feed_batch([attacker, victim], list(pair))[1]) for pair in pieces]
     for stream in (attacker, victim):
         server.close(stream)
     return [outputs[0], outputs[-1]]

@@ -1,7 +1,6 @@
 """T-SSM-01: find the frequencies that the model amplifies most, then attack within them."""
 
 import math
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -111,8 +110,7 @@ def _bands(setting: Setting) -> list[Band]:
     axes = setting.target.space.frequency_axes
     task = setting.task
     length = max(task.inputs.shape[axis] for axis in axes) if task.lengths is None else int(task.lengths.median())
-    count = max(1, min(setting.effort.bands, length // 2))
-    return [Band(low, high, axes) for low, high in pairwise(0.5 * i / count for i in range(count + 1))]
+    return Band.evenly(max(1, min(setting.effort.bands, length // 2)), axes)
 
 
 def _sweep(setting: Setting, bands: list[Band]) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -9,8 +9,8 @@ self-check is the one that runs.
 import math
 from typing import Any, NamedTuple
 
-import triton  # type: ignore[import-not-found, import-untyped, unused-ignore]
-import triton.language as tl  # type: ignore[import-not-found, import-untyped, unused-ignore]
+import triton
+import triton.language as tl
 
 from antivenom.core import operands
 
