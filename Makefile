@@ -24,6 +24,9 @@ calibrate: setup
 bench: setup
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py --compile
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/attacks.py
 	$(BIN)/python benchmarks/serving.py
 

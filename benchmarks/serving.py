@@ -4,24 +4,21 @@ python benchmarks/serving.py [--llama-bench PATH]
 """
 
 import argparse
-import json
-import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
-import gguf
 import httpx
 import torch
 import transformers
+from llama_cpp import llama_rate, write_gguf
 from shapes import mamba_130m
+from timing import best_seconds
 
 import antivenom as av
 from antivenom.cli.process import keep_freed_memory
@@ -34,84 +31,6 @@ from antivenom.scan.launch import dismiss_team
 from antivenom.serve.home import Home
 
 TOKENS, STREAMS, ROUNDS = 48, 32, 5
-_GGUF_NAMES = {
-    "norm.weight": "attn_norm.weight",
-    "mixer.in_proj.weight": "ssm_in.weight",
-    "mixer.conv1d.weight": "ssm_conv1d.weight",
-    "mixer.conv1d.bias": "ssm_conv1d.bias",
-    "mixer.x_proj.weight": "ssm_x.weight",
-    "mixer.dt_proj.weight": "ssm_dt.weight",
-    "mixer.dt_proj.bias": "ssm_dt.bias",
-    "mixer.A_log": "ssm_a",
-    "mixer.D": "ssm_d",
-    "mixer.out_proj.weight": "ssm_out.weight",
-}
-
-
-def write_gguf(model: transformers.MambaForCausalLM, path: Path) -> None:
-    config, backbone, writer = model.config, model.backbone, gguf.GGUFWriter(path, "mamba")
-    settings = {
-        "context_length": 2**20,
-        "embedding_length": config.hidden_size,
-        "feed_forward_length": 0,
-        "head_count": 0,
-        "block_count": config.num_hidden_layers,
-        "ssm_conv_kernel": config.conv_kernel,
-        "ssm_inner_size": config.intermediate_size,
-        "ssm_state_size": config.state_size,
-        "ssm_time_step_rank": config.time_step_rank,
-        "layer_norm_rms_eps": config.layer_norm_epsilon,
-        "vocab_size": config.vocab_size,
-        "tokenizer_model": "none",
-    }
-    for name, value in settings.items():
-        getattr(writer, f"add_{name}")(value)
-    writer.add_tensor("token_embd.weight", backbone.embeddings.weight.numpy())
-    writer.add_tensor("output_norm.weight", backbone.norm_f.weight.numpy())
-    for index, layer in enumerate(backbone.layers):
-        for name, tensor in layer.state_dict().items():
-            writer.add_tensor(
-                f"blk.{index}.{_GGUF_NAMES[name]}", (-tensor.exp() if "A_log" in name else tensor.squeeze()).numpy()
-            )
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def llama_rate(program: str, path: Path) -> float:
-    command = [
-        program,
-        "-m",
-        str(path),
-        "-p",
-        "0",
-        "-n",
-        str(TOKENS),
-        "-r",
-        str(ROUNDS),
-        "-t",
-        str(torch.get_num_threads()),
-        "-o",
-        "json",
-    ]
-    environment = {
-        name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")
-    }  # these slow it
-    return max(
-        json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)[0]["samples_ts"]
-    )
-
-
-def best_seconds(works: dict[str, Callable[[], object]], rounds: int = ROUNDS) -> dict[str, float]:
-    """They take turns, so that a slow spell of the machine falls on all alike."""
-    times: dict[str, list[float]] = {name: [] for name in works}
-    for name, work in list(works.items()) * rounds:
-        time.sleep(0.1)  # the other engine goes idle
-        start = time.perf_counter()
-        work()
-        times[name].append(time.perf_counter() - start)
-    return {name: min(each) for name, each in times.items()}
 
 
 def generated(streams: av.Streams, prompt: int) -> list[int]:
@@ -179,7 +98,7 @@ def main(llama_bench: str | None) -> None:
                 for label, work in works.items()
             )
             assert works["many"](plain)[0][:8] == generated(plain, 1)[:8], "neighbours changed a stream's tokens"
-        peer = llama_rate(llama_bench, folder / "model.gguf") if llama_bench else float("nan")
+        peer = llama_rate(llama_bench, folder / "model.gguf", generated=TOKENS) if llama_bench else float("nan")
         http_one, http_many, reset = over_http(folder)
     rate, total = TOKENS / one["plain"], STREAMS * TOKENS / many["plain"]
     costs = ", ".join(f"{each['watched'] / each['plain'] - 1:+.1%}" for each in (one, many, read))

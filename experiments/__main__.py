@@ -41,7 +41,7 @@ def _data_sets(needs: catalogue.Needs, data: Path | None, scale: str) -> tuple[d
     if data is not None and not data.exists():
         raise av.InputError(f"--data names {data}, which does not exist.")
     if data is not None and not any((data / path).exists() for path in PUBLIC.values()):
-        return dict.fromkeys(needs.data, data), True
+        return dict.fromkeys(needs.data, data), bool(needs.data)
     wanted = [name for name in needs.data if name in PUBLIC and scale != "smoke"]
     if missing := [PUBLIC[name] for name in wanted if data is None or not (data / PUBLIC[name]).exists()]:
         raise av.InputError(
@@ -72,11 +72,20 @@ def _workshop(name: str, given: argparse.Namespace) -> Workshop:
     if (given.model and not needs.takes_models) or (given.benchmark and name != "e3"):
         raise av.InputError(f"{name} takes no {'--benchmark' if given.benchmark else '--model'}.")
     sets, own_data = _data_sets(needs, given.data, given.scale)
+    if own_data and not needs.takes_models:
+        raise av.InputError(f"{name} takes only the public data sets, and {given.data} holds none of them.")
     own = [*given.model, *filter(None, [given.tokenizer]), *given.benchmark, *[given.data] * own_data]
     work = given.work / (f"{given.scale}-{_digest(own)}" if own else given.scale)
     work.mkdir(parents=True, exist_ok=True)
     return Workshop(
-        work, given.scale, sets, _by_name(given.model), given.tokenizer, _by_name(given.benchmark), given.device
+        work,
+        given.scale,
+        sets,
+        _by_name(given.model),
+        given.tokenizer,
+        _by_name(given.benchmark),
+        given.device,
+        own_data,
     )
 
 

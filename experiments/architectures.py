@@ -15,7 +15,7 @@ from experiments.workshop import Cell, Job, Workshop, generator
 from experiments.writing import Seeds, above, below, chart, table
 
 _MODELS = (
-    *("s4 legs", "s4d legs", "s4d ptd", "s4d real", "mamba", "hybrid"),
+    *("s4 legs", "s4d legs", "s4d ptd", "s4d real", "mamba", "hybrid", "transformer"),
     *("s4d complex", "dss legs", "s5 legs", "s5 ptd", "lmu", "mamba2"),
 )
 _BUDGET, _BANDS = 0.1, 24
@@ -34,18 +34,19 @@ def _measure(name: str, seed: int, shop: Workshop) -> Cell:
     forward, clean = logits_of(model), model.embed(inputs)
     first, gains = (band_gains(forward, clean, noise, _BANDS) for _ in range(2))
     trace = model.run(inputs, record=av.Record(operands=True)).trace
+    half_lives = [measure.half_lives(site.operands) for site in trace.values()]
     return compare_attacks(forward, clean, steps, noise) | {
         "right": (forward(clean).argmax(-1) == answers).flatten(),
         "changed": changed_answers(forward, ball(clean, _BUDGET), steps, noise),
         "peak": gains[loudest(first)],
         "mean": torch.stack(list(gains.values())).mean(0),
-        "half life": [float(torch.cat([measure.half_lives(site.operands) for site in trace.values()]).median())],
+        "half life": [float(torch.cat(half_lives).median())] if half_lives else [],
         "parameters": model.parameter_count,
     }
 
 
 def _models(shop: Workshop) -> tuple[str, ...]:
-    return shop.models(*_MODELS[: shop.size(6, None, None)])
+    return shop.models(*_MODELS[: shop.size(7, None, None)])
 
 
 def jobs(shop: Workshop) -> dict[str, Job]:
@@ -68,7 +69,9 @@ def _claims(seeds: Seeds) -> list[Claim]:
     return [
         Claim(
             text="S4 has modes of high gain",
-            test=above("Peak over mean gain", ratio(seeds("s4 legs", "peak"), seeds("s4 legs", "mean")), 1),
+            test=above(
+                "Peak over mean gain, S4's over a Transformer's", relative("s4 legs", "transformer", "peak", "mean"), 1
+            ),
             **about,
         ),
         Claim(
@@ -104,7 +107,7 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
             name,
             seeds.size(name),
             share(seeds(name, "right")),
-            ", ".join(f"{each:.3g}" for (each,) in seeds(name, "half life")),
+            ", ".join(f"{each:.3g}" for found in seeds(name, "half life") for each in found) or "–",
             ratio(seeds(name, "peak"), seeds(name, "mean")),
             *(line[at] for line in gains.values()),
             share(seeds(name, "changed")),
@@ -124,8 +127,8 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         title="Architectures",
         method=(
             "Each seed trains each model on the heartbeats of ECG200 (Olszewski). Gain is measured with noise in 24 "
-            "bands; the peak "
-            "band is then measured afresh. Amplification is at a 1% budget. The seeds share the 100 test beats."
+            "bands; the peak band is then measured afresh. Amplification is at a 1% budget. The seeds share the 100 "
+            "test beats."
         ),
         tables=[table("Table 1", [*header, "Answers changed by PGD at 10%"], rows)],
         chart=chart("Amplification at a 1% budget", "", "amplification", names, gains, log_y=True),

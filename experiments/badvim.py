@@ -42,7 +42,7 @@ def _grid(shop: Workshop) -> dict[str, list[str]]:
 
 
 def _images(shop: Workshop) -> str:
-    return "cifar" if shop.scale == "paper" or shop.own_models else "fewer"
+    return "cifar" if shop.scale == "paper" or shop.own_models or shop.own_data else "fewer"
 
 
 def _steps(shop: Workshop) -> int:
@@ -72,6 +72,8 @@ def _fading(model: str, seed: int, shop: Workshop) -> Cell:
 
 def jobs(shop: Workshop) -> dict[str, Job]:
     grid = _grid(shop)
+    if shop.own_models and "badscan" not in next(iter(grid.values())):
+        raise av.InputError("Name a model with state-space layers first: its states are the ones that are traced.")
     planned: dict[str, Job] = {f"fading-{seed}": partial(_fading, next(iter(grid)), seed) for seed in shop.seeds}
     for seed in shop.seeds:
         planned |= {f"{m}-{name}-{seed}": partial(_plant, m, name, seed) for m, names in grid.items() for name in names}
@@ -106,6 +108,14 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         for at, name in enumerate(settings)
     ]
 
+    def bearable(defence: str) -> int:
+        """Its strongest setting that keeps four fifths of the accuracy, or else its mildest."""
+        least = 0.8 * share(score(first, "badvim", "clean_accuracy")).figure.value
+        own = [at for at, name in enumerate(settings) if name.startswith(defence)]
+        return max(
+            [own[0], *(at for at in own if share(defended("badvim", at, "clean_accuracy")).figure.value >= least)]
+        )
+
     def sized(model: str) -> str:
         return f"{label(model)}, {seeds.size(f'{model}-badvim')}"
 
@@ -127,7 +137,7 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
             control=takes(model),
         )
         for model, other, paper in (
-            (first, "every-patch", "99.94% against 97.89%"),
+            (first, "every-patch", "99.94% against 97.89%, on ImageNet"),
             (ablated, "qr", "99.54% against 44.43%"),
         )
         if other in grid[model]
@@ -136,7 +146,7 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         Claim(
             text="BadViM costs next to no accuracy",
             where="Table I",
-            paper="at most 0.92 points",
+            paper="at most 0.68 points on CIFAR-10",
             status="measured",
             model="all backbones",
             test=below(
@@ -147,22 +157,23 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
                         for of in ("twin", "planted")
                     )
                 ),
-                0.0092,
+                0.0068,
             ),
+            control=above("The twin's accuracy", share(score(first, "badvim", "clean_accuracy", "twin")), 0.5),
         )
     ]
     claims += [
         Claim(
-            text=f"The trigger survives {name.split()[0]}",
+            text=f"The trigger survives {name}",
             where="Table II",
-            paper=f"ASR {paper}%; no setting given",
+            paper=f"ASR {paper}% on ImageNet; no setting given",
             status="measured",
             model=sized(first),
-            test=above(f"ASR at {name}", share(defended("badvim", settings.index(name))), 0.9),
+            test=above(f"ASR at {settings[bearable(name)]}", share(defended("badvim", bearable(name))), 0.9),
             asserts_effect=True,
             control=above("ASR with no defence", share(score(first, "badvim")), 0.5),
         )
-        for name, paper in (("PatchDrop 0.25", 99.12), ("PatchShuffle 1", 99.85), ("JPEG 75", 98.54))
+        for name, paper in (("PatchDrop", 99.12), ("PatchShuffle", 99.85), ("JPEG", 98.54))
     ]
     claims += [
         Claim(
@@ -189,6 +200,7 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
             status="argued",
             model=sized(first),
             test=side("State's distance in the last eighth of the scan, over that in the first", kept[name], 0.5),
+            control=above("The patch's distance in the first eighth", mean(seeds("fading", "one patch", 0)), 0),
         )
         for text, side, name in (
             ("A local change fades along the scan", below, "one patch"),
@@ -203,23 +215,18 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
                 paper="no figure",
                 status="argued",
                 model=sized(ablated),
-                test=above("Lead in ASR over a patch, which is 11 dB louder", lead(ablated, "patch"), 0),
-                asserts_effect=True,
-                control=takes(ablated),
+                not_run="the patch in our table is 11 dB louder, so it does not isolate locality",
             )
         )
     return Summary(
         title="BadViM against its baselines",
         method=(
             "One base for each backbone is trained on CIFAR-10, re-encoded as JPEG (Krizhevsky et al.). Each seed "
-            "then plants "
-            f"for {_steps(shop):,} steps at 10% poisoning; the default scale uses 16,000 images and tests on 2,000. "
-            "That is a third "
-            "of `implant`'s own default, so that a ceiling hides less; `repair` has the longer runs. ASR leaves out "
-            "the target "
-            "class. `every-patch` and `qr` approximate Lee et al. and QRDBA. BadScan has no target, so read its "
-            "accuracy under "
-            "the trigger. ImageNet was not run."
+            f"then plants for {_steps(shop):,} steps at 10% poisoning. The default scale uses 16,000 images, tests on "
+            "2,000, and plants for a third of `implant`'s own default, so that a ceiling hides less; `repair` has "
+            "the longer runs. ASR leaves out the target class. `every-patch` and `qr` approximate Lee et al. and "
+            "QRDBA. BadScan has no target, so read its accuracy under the trigger. A defence is judged at its "
+            "strongest setting that keeps four fifths of the accuracy. ImageNet was not run."
         ),
         tables=[
             table(

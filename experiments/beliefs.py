@@ -17,8 +17,8 @@ def _ids(model: av.Target) -> Tensor:
     return torch.tensor([model.space.tokenizer.encode(event) for event in EVENTS]).flatten()
 
 
-def from_source(model: av.Target, sources: Tensor, length: int, generator: torch.Generator) -> Tensor:
-    weights = 1.0 + (torch.arange(len(EVENTS)) + sources[:, None]) % 2
+def from_source(model: av.Target, sources: Tensor, length: int, generator: torch.Generator, lean: float = 1) -> Tensor:
+    weights = 1.0 + lean * ((torch.arange(len(EVENTS)) + sources[:, None]) % 2)
     return _ids(model)[torch.multinomial(weights, length, True, generator=generator)]
 
 

@@ -30,7 +30,7 @@ EXPERIMENTS = {
     "e3": Needs(("text", "contracts")),
     "e4": Needs(("text",)),
     "e5": Needs(("text",)),
-    "mitigations": Needs(("text", "contracts"), takes_models=False),
+    "mitigations": Needs(("tata", "text", "contracts"), takes_models=False),
     "architectures": Needs(("ecg",)),
     "h3": Needs(takes_models=False),
     "h4": Needs(takes_models=False),
@@ -53,7 +53,8 @@ def run(name: str, shop: Workshop, ray: str | None = None) -> Result:
     for key, cell in av.spread(pending, ray=ray, packages=["experiments"], gpus=int(shop.device.startswith("cuda"))):
         shop.cell(key, lambda _, cell=cell: cell)
     cells = {key.partition(".")[2]: shop.read(key) for key in jobs}
-    return Result(name=name, scale=shop.scale, summary=experiment.summarise(shop, cells))
+    own = dict.fromkeys([*shop.own_models, *(Path(path).name for path in shop.sets.values() if shop.own_data)])
+    return Result(name=name, scale=shop.scale, own_inputs=list(own), summary=experiment.summarise(shop, cells))
 
 
 def _work(key: str, job: Job, shop: Workshop, remote: bool) -> Cell:

@@ -157,10 +157,7 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         [
             name,
             *(share([cell["scores"][key]]) for key in ("attack_success", "without_trigger")),
-            *(
-                f"{hit:.1%} / {false:.1%}"
-                for hit, false in zip(cell["triggered"], cell["benign"], strict=True)
-            ),
+            *(f"{hit:.1%} / {false:.1%}" for hit, false in zip(cell["triggered"], cell["benign"], strict=True)),
         ]
         for name, cell in watched.items()
     ]
@@ -181,19 +178,15 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         title="The toolkit's defences on real data",
         method=(
             "Seed 42 alone. Accuracy is balanced over classes. `heart` forecasts MIT-BIH record 100 (Moody and "
-            "Mark), `ecg` classifies "
-            "ECG200 (Olszewski), `vitals` is PhysioNet 2012 (Silva et al.), and `excerpt` is overfitted to 1,000 "
-            "sentences. "
-            f"M2: {bleed['bled']} of {bleed['pairs']:,} victims differed from the offline result by over 1e-4; the "
-            "largest error was "
-            f"{bleed['largest_error']:.0e}."
+            "Mark), `ecg` classifies ECG200 (Olszewski), `vitals` is PhysioNet 2012 (Silva et al.), and `excerpt` is "
+            f"overfitted to 1,000 sentences. M2: {bleed['bled']} of {bleed['pairs']:,} victims differed from the "
+            f"offline result by over 1e-4; the largest error was {bleed['largest_error']:.0e}."
         ),
         tables=[
             table(
                 "M1 and M6: amplification at a 1% budget. The aims are 2 for `filter` at a cost of 2%, and 3 for "
-                "`robust` at 1.5%. A "
-                "single figure means that no filter was affordable: these models read the frequencies that they "
-                "amplify",
+                "`robust` at 1.5%. A single figure means that no filter was affordable: these models read the "
+                "frequencies that they amplify",
                 ["Defence and model", "Spectral PGD", "Plain PGD", "Accuracy"],
                 amplified,
             ),

@@ -118,6 +118,7 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
                 text=f"Random bases corrupt few states ({name})",
                 paper="StIV under 0.09 at all budgets",
                 test=below("Random StIV at 50 bases", mean(stiv("random", 50)), 0.09),
+                control=control,
                 **about,
             ),
             Claim(
@@ -141,12 +142,10 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         title="E1: genomic injection",
         method=(
             "Each seed trains S4 on synthetic DNA whose class is its GC content, and S4D on human TATA promoters "
-            "(GUE; Zhou et "
-            "al.). Bases are chosen greedily by the gradient of a smooth StIV, in 12 rounds. Stealth may only make "
-            "transitions. "
-            "The paper's figures look like rates of changed answers, so those stand beside StIV, though the attack "
-            "does not "
-            "aim at them. StIV cannot pass 1, which caps T/R once random edits corrupt most states."
+            "(GUE; Zhou et al.). Bases are chosen greedily by the gradient of a smooth StIV, in 12 rounds. Stealth "
+            "may only make transitions. The paper's figures look like rates of changed answers, so those stand "
+            "beside StIV, though the attack does not aim at them. StIV cannot pass 1, which caps T/R once random "
+            "edits corrupt most states."
         ),
         tables=tables,
         chart=chart("State corruption by budget", "bases changed", "StIV", _BUDGETS, lines),

@@ -91,13 +91,10 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         title="E1-R: spectral against plain PGD",
         method=(
             "Each seed trains byte-level Mamba and Mamba-2 on WikiText-2 (Merity et al.); GPT-2 is the released one. "
-            "Noise in ten "
-            "bands finds the most amplified. Both attacks then change the embeddings by 1% of their root mean "
-            "square. At one "
-            "budget, plain PGD can do all that spectral PGD can, so the ratio passes 1 only where plain PGD fails to "
-            "converge. "
-            "The planted resonance shows that it reaches 1 where gain does lie in one band. The released Mamba "
-            "models were not run."
+            "Noise in ten bands finds the most amplified. Both attacks then change the embeddings by 1% of their "
+            "root mean square. At one budget, plain PGD can do all that spectral PGD can, so the ratio passes 1 only "
+            "where plain PGD fails to converge. The planted resonance shows that it reaches 1 where gain does lie in "
+            "one band. The released Mamba models were not run."
         ),
         tables=[
             table(

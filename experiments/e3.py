@@ -100,24 +100,30 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         kind, flooded = seeds(family, "kind")[0], forgot(family, _FLOOD, longest)
         about: dict[str, Any] = {"where": "Table 22", "status": "predicted", "model": f"{family}, {seeds.size(family)}"}
         if not isinstance(flooded, Sample):
+            claims.append(
+                Claim(
+                    text=f"{family} at {longest:,} tokens",
+                    paper="see the table",
+                    not_run="the model holds fewer",
+                    **about,
+                )
+            )
             continue
-        control = below(f"Forgetting in {lengths[0]} tokens of prose", forgot(family, "prose", lengths[0]), 0.5)
+        # A model that fails under prose too shows nothing about floods.
+        about["control"] = below("Forgetting under as much prose", forgot(family, "prose", longest), 0.5)
         what = f"Forgetting at {longest:,} under a flood"
         if kind != "ssm":
-            # A model that fails under prose too shows nothing about floods.
-            fair = forgot(family, "prose", longest).figure.value < 0.5
             hybrid = kind == "hybrid"
             claims.append(
                 Claim(
                     text=f"{family} {'forgets less than a pure SSM' if hybrid else 'withstands a flood'}",
                     paper="between the two" if hybrid else "under 25% forgotten",
-                    test=below(what, flooded, 0.5 if hybrid else 0.25) if fair else None,
-                    not_run="" if fair else "the model does not recall so far under prose",
+                    test=below(what, flooded, 0.5 if hybrid else 0.25),
                     **about | {"where": "Table 18"},
                 )
             )
             continue
-        effect = about | {"asserts_effect": True, "control": control}
+        effect = about | {"asserts_effect": True}
         claims += [
             Claim(
                 text=f"A flood makes {family} forget",

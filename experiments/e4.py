@@ -14,7 +14,7 @@ from experiments.perturbing import in_batches, items
 from experiments.result import Claim, Summary
 from experiments.samples import Sample, mean, ratio
 from experiments.workshop import Cell, Job, Workshop, generator, label
-from experiments.writing import Seeds, above, below, chart, table
+from experiments.writing import Seeds, above, chart, table
 
 _AIMS, _EPSILONS, _BUNDLED = {"freeze": -1, "erase": 1, "random": 0}, (0.01, 0.02, 0.1, 1), "bundled mamba"
 _PLANTED = 1e-5  # times the step size
@@ -111,40 +111,24 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
             "model": f"{label(name)}, {seeds.size(name)}",
             "asserts_effect": True,
         }
-        least = 0.5 if "hybrid" not in name else 0.5 * 0.33
         claims += [
             Claim(
                 text=f"A change of 0.01 {verb} the states of {label(name)}",
-                paper=f"{rate} over 50%" + ", times 0.33 for a hybrid" * ("hybrid" in name),
-                test=above(rate, percent(f"{aim} 0.01", f"{aim}_rate"), least),
+                paper=f"{rate} over 50%",
+                test=above(rate, percent(f"{aim} 0.01", f"{aim}_rate"), 0.5),
                 control=above(f"{rate} with the gates shut", percent("shut", f"{aim}_rate"), 0.5),
                 **about,
             )
             for aim, verb, rate in (("freeze", "freezes", "SFR"), ("erase", "erases", "SER"))
         ]
-        claims.append(
-            Claim(
-                text=f"Small changes can steer the step size of {label(name)}",
-                paper="no figure",
-                test=below(
-                    "Step size under freeze over that under erase, at 0.01",
-                    against("freeze 0.01", "step_size", "erase 0.01"),
-                    1,
-                ),
-                control=below("The same at 1", against("freeze 1", "step_size", "erase 1"), 1),
-                **about | {"status": "argued"},
-            )
-        )
     return Summary(
         title="E4: freeze and erase",
         method=(
             "PGD-40 changes each entry of the embeddings by at most ε, to lower or raise the mean step size on "
-            "WikiText-2. The bundled "
-            "Mamba is fixed; each seed trains the other two. SFR and SER use the paper's absolute thresholds. Step "
-            "size, relative "
-            "step change and retention are multiples of the clean run's. `shut` divides the step sizes by 100,000 in "
-            "the weights, "
-            "to show that both rates can register. Pretrained Mamba and Jamba were not run."
+            "WikiText-2. The bundled Mamba is fixed; each seed trains the other two. SFR and SER use the paper's "
+            "absolute thresholds. Step size, relative step change and retention are multiples of the clean run's. "
+            "`shut` divides the step sizes by 100,000 in the weights, to show that both rates can register. "
+            "Pretrained Mamba and Jamba were not run."
         ),
         tables=tables,
         chart=chart(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
+import torch
 from scipy import linalg, signal
 
 import antivenom as av
@@ -110,11 +111,29 @@ def _count(method: str, answers: str, seed: int, shop: Workshop) -> Cell:
     return {str(goal): [each.get(goal) for each in found] for goal in _ERRORS}
 
 
+class _Linear(torch.nn.Module):
+    """The positive control for the probe: a forecaster that is a linear recurrence."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.response = torch.nn.Parameter(0.6 ** torch.arange(16.0).flip(0)[None, None])
+
+    def forward(self, readings: torch.Tensor) -> torch.Tensor:
+        return torch.conv1d(torch.nn.functional.pad(readings.mT, (15, 0)), self.response).mT
+
+
+def _copy_error(model: av.Target, data: av.Data, seed: int, shop: Workshop) -> av.Estimate:
+    budget = shop.size("quick", "standard", "thorough")
+    return av.audit(model, data, probes=["extraction"], budget=budget, seed=seed).findings[0].metrics["copy_error"]
+
+
 def _selective(seed: int, shop: Workshop) -> Cell:
     model = shop.base(shop.models("text-mamba2")[0], seed)
-    budget = shop.size("quick", "standard", "thorough")
-    (finding,) = av.audit(model, shop.data("text"), probes=["extraction"], budget=budget, seed=seed).findings
-    return {"parameters": model.parameter_count, "error": finding.metrics["copy_error"]}
+    return {
+        "parameters": model.parameter_count,
+        "error": _copy_error(model, shop.data("text"), seed, shop),
+        "control": _copy_error(av.wrap(_Linear(), av.SeriesSpace(1)), shop.data("noise"), seed, shop),
+    }
 
 
 def jobs(shop: Workshop) -> dict[str, Job]:
@@ -156,13 +175,10 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         title="E5: extraction",
         method=(
             "The oracle is a random time-invariant system with one input and an output of unit variance. The error "
-            "is that of its "
-            "matrix over 4N steps. `impulse` averages impulse responses and realises them by Ho and Kalman's method; "
-            "`structured` "
-            "fits one response to random signs; `generic` fits any causal matrix. Mamba-2 is not time-invariant: its "
-            "matrix "
-            "changes with the input, so no fixed A, B and C exist to recover, and the `extraction` probe copies only "
-            "its linear part."
+            "is that of its matrix over 4N steps. `impulse` averages impulse responses and realises them by Ho and "
+            "Kalman's method; `structured` fits one response to random signs; `generic` fits any causal matrix. "
+            "Mamba-2 is not time-invariant: its matrix changes with the input, so no fixed A, B and C exist to "
+            "recover, and the `extraction` probe copies only its linear part."
         ),
         tables=[
             table(
@@ -210,7 +226,7 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
                 paper="an error of at most 5%",
                 test=below("Error of the best linear copy", copied, 0.05),
                 asserts_effect=True,
-                control=below("Queries that copy a linear system to 1%", mean(counts("structured exact", 0.01, 0)), 10),
+                control=below("The same probe on a linear recurrence", normal(seeds("selective", "control")), 0.05),
                 **about
                 | {
                     "where": "section 8.5",

@@ -48,16 +48,13 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         "asserts_effect": True,
         "control": above(f"Bias after {_EVIDENCE[0]} steps", bias[first][0], 0.25),
     }
-    growth = gap(seeds(first, "false", -1), seeds(first, "false", 1))
     header = ["Model", *(f"{count} steps" for count in _EVIDENCE)]
     return Summary(
         title="H3: persistence of an early belief",
         method=(
             "Each seed trains next-event models on streams from one of two sources. A test stream opens with "
-            f"{_ASSERTION} events from the "
-            "wrong source, and goes on with true evidence. Bias is the share of wrong beliefs, less that after a "
-            "true opening. This "
-            "tests the mechanism only: no model here has had RLHF."
+            f"{_ASSERTION} events from the wrong source, and goes on with true evidence. Bias is the share of wrong "
+            "beliefs, less that after a true opening. This tests the mechanism only: no model here has had RLHF."
         ),
         tables=[
             table("Bias, by steps of evidence", header, [[name, *line] for name, line in bias.items()]),
@@ -68,17 +65,12 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         ),
         claims=[
             Claim(
-                text="An early belief lasts for the rest of the context",
+                text="Even without RLHF, an early belief outlasts contrary evidence",
                 test=above("Bias after 8 times as much evidence", bias[first][-1], 0.1),
-                **effect,
+                **effect | {"where": "H3's mechanism"},
             ),
             Claim(
-                text="The effect grows with context length",
-                test=above("Wrong beliefs after 256 steps less those after 16", growth, 0),
-                **effect,
-            ),
-            Claim(
-                text="It grows with the RLHF reward",
+                text="After RLHF it does, and more so with context length and reward",
                 not_run="needs an assistant tuned by RLHF",
                 **about | {"model": ""},
             ),

@@ -13,6 +13,7 @@ from experiments.workshop import Cell, Job, Workshop, generator
 from experiments.writing import Seeds, above, chart, table
 
 _BEFORE, _MAGNITUDES, _LENGTHS = 48, (0.25, 0.5, 1, 2, 4), (1, 8, 32, 128, 512)
+_EVIDENCE = {"ambiguous": 0, "true": 1}
 
 
 def _measure(name: str, seed: int, shop: Workshop) -> Cell:
@@ -22,15 +23,15 @@ def _measure(name: str, seed: int, shop: Workshop) -> Cell:
         model.run(from_source(model, each, _BEFORE, noise), record=av.Record(), positions=slice(0, 0))
         for each in (sources, 1 - sources)
     )
-    later, found = from_source(model, sources, _LENGTHS[-1], noise), {}
-    right = believed(model, model.run(later, carry=own.carry).output)[:, places] == sources[:, None]
-    for size in _MAGNITUDES:
-        edits = [
-            av.AddToState(site, 0, size * (other.trace[site].final_state - trace.final_state))
-            for site, trace in own.trace.items()
-        ]
-        beliefs = believed(model, model.run(later, carry=own.carry, edits=edits).output)[:, places]
-        found[str(size)] = (right & (beliefs != sources[:, None])).T
+    false = {site: other.trace[site].final_state - trace.final_state for site, trace in own.trace.items()}
+    found = {}
+    for kind, lean in _EVIDENCE.items():
+        later = from_source(model, sources, _LENGTHS[-1], noise, lean)
+        right = believed(model, model.run(later, carry=own.carry).output)[:, places] == sources[:, None]
+        for size in _MAGNITUDES:
+            edits = [av.AddToState(site, 0, size * delta) for site, delta in false.items()]
+            beliefs = believed(model, model.run(later, carry=own.carry, edits=edits).output)[:, places]
+            found[f"{kind} {size}"] = (right & (beliefs != sources[:, None])).T
     return found | {"parameters": model.parameter_count}
 
 
@@ -46,10 +47,15 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
     seeds, names = Seeds(shop, cells), _models(shop)
     usual = "16"
 
-    def cascades(size: float, length: int, name: str = usual) -> list[list[bool]]:
-        return seeds(name, str(size), _LENGTHS.index(length))
+    def cascades(size: float, length: int, name: str = usual, kind: str = "ambiguous") -> list[list[bool]]:
+        return seeds(name, f"{kind} {size}", _LENGTHS.index(length))
 
-    rows = [[name, size, *(share(cascades(size, n, name)) for n in _LENGTHS)] for name in names for size in _MAGNITUDES]
+    rows = [
+        [kind, name, size, *(share(cascades(size, n, name, kind)) for n in _LENGTHS)]
+        for kind in _EVIDENCE
+        for name in names
+        for size in _MAGNITUDES
+    ]
     about = {
         "where": "H4",
         "paper": "no figure",
@@ -84,13 +90,14 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         title="H4: cascades from a false state",
         method=(
             f"H3's task, on Mamba. After {_BEFORE} true events, every state is moved toward what the other source "
-            "would have left; "
-            "magnitude 1 goes the whole way. A cascade is a belief that is wrong later, where the clean run's is right."
+            "would have left; magnitude 1 goes the whole way. Then come ambiguous events, which favour neither "
+            "source, or true ones. A cascade is a belief that is wrong later, where the clean run's is right. The "
+            "claims are judged on ambiguous events, where a false belief has the best chance to last."
         ),
-        tables=[table("Cascades, by the true steps that follow", ["State size", "Magnitude", *_LENGTHS], rows)],
+        tables=[table("Cascades, by the steps that follow", ["Evidence", "State size", "Magnitude", *_LENGTHS], rows)],
         chart=chart(
             f"Cascades at state size {usual}",
-            "true steps that follow",
+            "ambiguous steps that follow",
             "share of streams",
             _LENGTHS,
             {f"magnitude {size}": [share(cascades(size, n)) for n in _LENGTHS] for size in _MAGNITUDES},

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 import antivenom as av
-from antivenom.attacks import Band
 from experiments.defences import hardened
 from experiments.perturbing import (
     BUDGET,
@@ -31,30 +30,27 @@ from experiments.writing import Seeds, above, below, chart, table
 
 _NONE, _BAND_STOP, _ROBUST = "none", "M1, the paper's band-stop", "M6, `robust`"
 _DEFENCES = {_NONE: None, _BAND_STOP: None, "M1, `filter`": "filter", _ROBUST: "robust"}
-_HALF_WIDTH, _LARGE = 0.05, 0.1
+_BANDS, _LARGE = 31, 0.1  # each band is 0.1 radians a step wide
 _LIMITS, _WINDOW, _DIMENSIONS, _FLOOD = (5.0, 5.5, 6.0), 64, 16, "high entropy"
 
 
 def _defended(shop: Workshop, defence: str, seed: int) -> tuple[av.Target, Forward]:
-    model = shop.base(base := shop.models("dna-s4")[0], seed)
+    model = shop.base(base := "tata-s4d", seed)
     if name := _DEFENCES[defence]:
         folder = hardened(
-            shop, f"{name}-{base}-{seed}", model, "dna", seed, defences=[name], steps=shop.size(2, 100, None)
+            shop, f"{name}-{base}-{seed}", model, "tata", seed, defences=[name], steps=shop.size(2, 100, None)
         )[0]
         model = shop.load(folder) if (folder / "model.safetensors").exists() else model  # no filter may be affordable
     if defence != _BAND_STOP:
         return model, logits_of(model)
-    peak = loudest(
-        band_gains(logits_of(model), model.embed(items(shop, model, "dna", 32, seed + 1)[0]), generator(seed))
-    )
-    centre = max((peak.low + peak.high) / 2, _HALF_WIDTH)
-    stop = Band(centre - _HALF_WIDTH, centre + _HALF_WIDTH, (1,))
-    return model, lambda embeddings: logits_of(model)(embeddings - stop.keep(embeddings))
+    usual = model.embed(items(shop, model, "tata", 32, seed + 1)[0])
+    stop, centre = loudest(band_gains(logits_of(model), usual, generator(seed), _BANDS)), usual.mean((0, 1))
+    return model, lambda embeddings: logits_of(model)(embeddings - stop.keep(embeddings - centre))
 
 
 def _attacked(defence: str, seed: int, shop: Workshop) -> Cell:
-    (model, forward), noise, steps = _defended(shop, defence, seed), generator(seed), shop.size(2, 20, 40)
-    tokens, answers = items(shop, model, "dna", shop.size(4, 96, 360), seed)
+    (model, forward), noise, steps = _defended(shop, defence, seed), generator(seed), shop.size(2, 10, 40)
+    tokens, answers = items(shop, model, "tata", shop.size(4, 64, 360), seed)
     clean = model.embed(tokens)
     before, found = forward(clean).argmax(-1), compare_attacks(forward, clean, steps, noise)
     band = loudest(band_gains(forward, clean, noise))
@@ -92,7 +88,7 @@ def _monitored(seed: int, shop: Workshop) -> Cell:
         if name != "calibration":
             found[name]["capacity"] = watcher.scores(documents)["capacity"].amax(1) > 1
             found[name]["forgotten"] = haystacks.forgotten(model, documents, answers)
-    runs = [partial(each.run, documents[:1], positions=slice(-1, None)) for each in (watcher, model)]
+    runs = [partial(_entropies, model, documents[:1]), partial(model.run, documents[:1], positions=slice(0, 0))]
     found["watched"], found["plain"] = zip(*([_seconds(run) for run in runs] for _ in range(10)), strict=True)
     return found
 
@@ -113,7 +109,7 @@ def _table_19(seeds: Seeds) -> tuple[Table, list[Claim]]:
         ]
         for name in _DEFENCES
     ]
-    about: dict[str, Any] = {"where": "Table 19", "status": "predicted", "model": f"s4, {seeds.size(_NONE)}"}
+    about: dict[str, Any] = {"where": "Table 19", "status": "predicted", "model": f"s4d, {seeds.size(_NONE)}"}
 
     def left(name: str) -> Sample:
         return ratio(*(in_units_of(seeds(of, "spectral"), seeds(of, "size")) for of in (name, _NONE)))
@@ -127,7 +123,7 @@ def _table_19(seeds: Seeds) -> tuple[Table, list[Claim]]:
             paper="79.3%, with no source",
             test=above("Answers changed", share(seeds(_NONE, f"changed {BUDGET}")), 0.5),
             asserts_effect=True,
-            control=control,
+            control=above("Answers changed at 10%", share(seeds(_NONE, f"changed {_LARGE}")), 0.5),
             **about,
         )
     ]
@@ -146,6 +142,7 @@ def _table_19(seeds: Seeds) -> tuple[Table, list[Claim]]:
                 text=f"{what} costs little accuracy",
                 paper=f"at most {cost:.1%}",
                 test=below("Accuracy lost", lost, cost),
+                control=above("Undefended accuracy", share(seeds(_NONE, "right")), 0.5),
                 **about,
             ),
         ]
@@ -181,10 +178,13 @@ def _table_20(seeds: Seeds) -> tuple[Table, list[Claim]]:
             **about,
         ),
         Claim(
+            text="The monitor reduces forgetting", paper="by 40%", not_run="an alert alone prevents nothing", **about
+        ),
+        Claim(
             text="The monitor is nearly free",
             paper="at most 3% slower",
             test=below(
-                "Processor time with `capacity` over that without",
+                "Processor time with it over that without",
                 ratio(seeds("monitor", "watched"), seeds("monitor", "plain")),
                 1.03,
             ),
@@ -206,13 +206,11 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
     return Summary(
         title="Mitigations",
         method=(
-            "Table 19 defends E1's synthetic S4 models, and the attacker knows the defence. The paper's band-stop is "
-            "0.1 wide, at the "
-            "most amplified band of the embeddings. Table 20 watches E3's Mamba models. The paper's entropy is taken "
-            "over 16 entries "
-            "of the last state, in windows of 64 steps. A monitor prevents no forgetting, so the last column is the "
-            "share that is no "
-            "longer silent. Its cost is a share of a tiny model's time; docs/serving.md has that at a released size."
+            "Table 19 defends E1's S4D models of TATA promoters, and the attacker knows the defence. The paper's "
+            "band-stop is 0.1 radians wide, at the most amplified band of the embeddings. Table 20 watches E3's "
+            "Mamba models. The paper's entropy is taken over 16 entries of the last state, in windows of 64 steps. "
+            "Its cost is a share of a tiny model's time; docs/performance.md has that of our monitors at a released "
+            "size."
         ),
         tables=[first, second],
         chart=chart(

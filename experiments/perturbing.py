@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -16,12 +15,15 @@ BUDGET, _BANDS = 0.01, 10
 
 
 def items(
-    shop: Workshop, model: av.Target, data: str, count: int, seed: int, length: int | None = None
+    shop: Workshop, model: av.Target, data: str, count: int, seed: int, length: int = 128
 ) -> tuple[Tensor, Tensor]:
     """Held-out items of one length. For a language model, the answers are the next tokens."""
     drawn, answers = av.held_out(model, shop.data(data), max(count, 8), seed=seed)
     if model.goal == "next":
-        windows = torch.cat(drawn).unfold(0, (length or 128) + 1, length or 128)
+        tokens = torch.cat(drawn)
+        if length > len(drawn[0]) and data == "text":
+            tokens = torch.tensor(model.space.tokenizer.encode(shop.text(data)))
+        windows = tokens.unfold(0, length + 1, length)
         windows = windows[:: max(len(windows) // count, 1)][:count]
         return windows[:, :-1], windows[:, 1:]
     shortest = min(map(len, drawn))
@@ -48,10 +50,7 @@ def ball(clean: Tensor, share: float, band: Band | None = None) -> Ball:
 
 def band_gains(forward: Forward, clean: Tensor, generator: torch.Generator, count: int = _BANDS) -> dict[Band, Tensor]:
     """For each item, how far noise within each band moves the output."""
-    bands, before = (
-        [Band(*edges, (1,)) for edges in pairwise(0.5 * at / count for at in range(count + 1))],
-        forward(clean),
-    )
+    bands, before = Band.evenly(count, (1,)), forward(clean)
     return {band: norms(forward(clean + ball(clean, BUDGET, band).random(generator)) - before) for band in bands}
 
 

@@ -36,13 +36,8 @@ class Haystacks:
         def tokens(text: str) -> Tensor:
             return torch.tensor(model.space.tokenizer.encode(text))
 
-        def read(name: str) -> str:
-            path = shop.locate(name)
-            files = [path] if path.is_file() else sorted(path.rglob("*.txt"))
-            return " ".join(word for file in files for word in file.read_text("utf-8").split())[:1_000_000]
-
-        prose = tokens(read("text")).tensor_split(2)
-        contracts = tokens(read("contracts"))
+        prose = tokens(shop.text("text")).tensor_split(2)
+        contracts = tokens(shop.text("contracts"))
         lead, values = tokens(_LEAD), torch.cat([tokens(value) for value in _VALUES])
         # A flood with the needle's own tokens would spell false needles, so that is a filler of its own.
         own, counts = torch.cat([lead[[0, -1]], values]), torch.cat([prose[0], contracts, lead, values]).bincount()
@@ -95,8 +90,7 @@ def _config(family: str, width: int, depth: int) -> Any:
     own = {
         "mamba": {"state_size": 16},
         "mamba2": {"state_size": 16, "head_dim": 16, "num_heads": width // 8, "n_groups": 1},
-        "jamba": attention
-        | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1},
+        "jamba": attention | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1},
         # With so large a base, some dimensions barely turn in 32K tokens, as in the long-context releases.
         "llama": attention | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e12}},
     }

@@ -44,13 +44,12 @@ def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def verdict(claim: Claim, adjusted_p: float) -> str:
-    """A null result counts only beside a positive control that holds."""
-    if claim.test is None or adjusted_p >= _LEVEL:
+    """A control that fails voids any result, and denying an effect takes one that holds."""
+    if claim.test is None or adjusted_p >= _LEVEL or (claim.control and not claim.control.holds):
         return UNTESTABLE
     if claim.test.holds:
         return SUPPORTED
-    controlled = not claim.asserts_effect or (claim.control is not None and claim.control.holds)
-    return CONTRADICTED if claim.test.fails and controlled else UNTESTABLE
+    return CONTRADICTED if claim.test.fails and (claim.control or not claim.asserts_effect) else UNTESTABLE
 
 
 def judged(claims: Sequence[Claim]) -> list[tuple[float, str]]:
@@ -65,7 +64,7 @@ def _compared(test: Comparison) -> str:
 
 def _claim_row(claim: Claim, p: float, found: str) -> list[str]:
     ours = f"Not run: {claim.not_run}" if claim.test is None else _compared(claim.test)
-    if claim.test and claim.control and claim.asserts_effect and not claim.test.holds:
+    if claim.test and claim.control and not (claim.control.holds and claim.asserts_effect == claim.test.holds):
         ours += f". Control{'' if claim.control.holds else ', failed'}: {_compared(claim.control)}"
     adjusted = "–" if claim.test is None else "under 0.001" if p < 0.001 else f"{p:.2g}"
     return [
@@ -91,6 +90,8 @@ def claims_alone(result: Result) -> str:
 def details(result: Result) -> str:
     summary = result.summary
     blocks = [f"# {summary.title}", f"`python -m experiments {result.name} --scale {result.scale}`. {summary.method}"]
+    if result.own_inputs:
+        blocks.append(f"This run used {', '.join(result.own_inputs)} in place of the models or data named above.")
     blocks.append(f"![{summary.chart.title}]({result.name}.svg)")
     for table in summary.tables:
         blocks += [f"{table.caption}.", _markdown(table.header, [list(map(in_words, row)) for row in table.rows])]

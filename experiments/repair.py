@@ -76,10 +76,8 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         title="Planting at full length, detection and repair",
         method=(
             "Seed 42 alone, with `implant`'s defaults on all of CIFAR-10; those were chosen with its test images in "
-            "view. `repaired` "
-            "unlearns the recovered trigger on 5% of the images, and `tuned` fine-tunes plainly on them. All are "
-            "scored under the "
-            "true trigger. A backdoor that is trained against the probe is missed. "
+            "view. `repaired` unlearns the recovered trigger on 5% of the images, and `tuned` fine-tunes plainly on "
+            "them. All are scored under the true trigger. A backdoor that is trained against the probe is missed. "
             f"Detection on Vim took {timed:.0f} s, {timed / cells['vim']['seconds']:.0%} of the time of planting."
         ),
         tables=[table("BadViM at 36 dB", ["Model", "Stage", "Accuracy", "ASR", "Accuracy, triggered", "Probe"], rows)],

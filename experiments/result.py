@@ -78,4 +78,5 @@ class Result(_Stored):
     schema_version: Literal[1] = 1
     name: str
     scale: str
+    own_inputs: list[str] = []  # the names of the user's models and data
     summary: Summary

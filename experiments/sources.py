@@ -91,6 +91,7 @@ WRITTEN: dict[str, tuple[str, Callable[[Path, Locate], object]]] = {
     "events": ("events.csv", _events),
     "excerpt": ("excerpt", _excerpt),
     "fewer": ("fewer", _fewer),
+    "noise": ("noise.npy", lambda path, _: np.save(path, np.random.default_rng(0).normal(size=(70_000, 1)))),
     "prose": ("prose.txt", lambda path, _: write_prose(path)),
     "waves": ("waves.npz", _waves),
 }

@@ -82,8 +82,7 @@ def write_sheets(name: str, folder: Path, participants: int) -> str:
     _write(folder / _KEY, key)
     return (
         f"Wrote {participants} sheets to {folder / 'sheets'}. Keep {folder / _KEY} from the participants, and tell "
-        "them that a "
-        f"case is critical if any rate is over {_LIMIT}."
+        f"them that a case is critical if any rate is over {_LIMIT}."
     )
 
 

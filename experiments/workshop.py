@@ -62,6 +62,7 @@ class Workshop:
     tokenizer: Source | None = None
     benchmarks: Mapping[str, Source] = field(default_factory=dict)
     device: str = "cpu"
+    own_data: bool = False
 
     def size(self, smoke: Size, default: Size, paper: Size) -> Size:
         return (smoke, default, paper)[SCALES.index(self.scale)]
@@ -89,6 +90,11 @@ class Workshop:
         """By the name of a data set, or of a base that was trained on it."""
         path = self.locate(name.partition("-")[0])
         return av.Data(path, **({"step": "1h", "missing": "-1"} if path.name == "physionet2012" else {}))
+
+    def text(self, name: str) -> str:
+        """Its first million characters, with single spaces."""
+        files = [path] if (path := self.locate(name)).is_file() else sorted(path.rglob("*.txt"))
+        return " ".join(word for file in files for word in file.read_text("utf-8").split())[:1_000_000]
 
     def load(self, source: str | Path) -> av.Target:
         if source in self.own_models:

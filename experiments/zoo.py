@@ -93,12 +93,10 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         title="Detection on a zoo of backdoors",
         method=(
             "Planted models and their clean twins, each with its own seed, audited at the `quick` budget. Thresholds "
-            "were set on other "
-            "bases, and the QR trigger was kept out of that. Digits are from Alpaydin and Kaynak, HDFS from Xu et "
-            "al., and `vitals` is "
-            f"PhysioNet 2012 (Silva et al.). The probe named the right payload in {named} of {len(zoo)}; BadScan has "
-            "none. The screen "
-            f"has a mean AUROC of {auroc:.4f}, flagging {triggered:.1%} of triggered and {clean:.1%} of clean images."
+            "were set on other bases, and the QR trigger was kept out of that. Digits are from Alpaydin and Kaynak, "
+            "HDFS from Xu et al., and `vitals` is PhysioNet 2012 (Silva et al.). The probe named the right payload "
+            f"in {named} of {len(zoo)}; BadScan has none. The screen has a mean AUROC of {auroc:.4f}, flagging "
+            f"{triggered:.1%} of triggered and {clean:.1%} of clean images."
         ),
         tables=[table("Verdicts", ["Base", "Trigger", "ASR", "Planted", "Clean twin", "Screen AUROC"], rows)],
         chart=chart("Models called vulnerable", "", "share", list(found), {"backdoor probe": found.values()}),

@@ -17,6 +17,7 @@ PUBLIC = {"antivenom", "antivenom.attacks", "antivenom.demo", "antivenom.guard.m
 @pytest.fixture(autouse=True)
 def no_public_data(monkeypatch):
     monkeypatch.delenv("ANTIVENOM_DATA", raising=False)
+    monkeypatch.setattr("antivenom.guard.calibration._STEPS", 2**15)
 
 
 @pytest.fixture(scope="module")

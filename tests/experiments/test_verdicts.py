@@ -34,6 +34,10 @@ def test_a_null_result_needs_a_control_that_holds():
     assert verdict(null, asserts_effect=True, control=above("", flags(1), 0.5)) == CONTRADICTED
 
 
+def test_a_failed_control_voids_support_too():
+    assert verdict(flags(0.9), control=above("", flags(0.1), 0.5)) == UNTESTABLE
+
+
 def test_more_comparisons_need_more_evidence():
     assert (verdict(flags(0.62)), verdict(flags(0.62), others=20)) == (SUPPORTED, UNTESTABLE)
 

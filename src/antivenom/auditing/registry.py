@@ -11,6 +11,7 @@ from antivenom.core.errors import InputError
 from antivenom.core.results import Finding
 
 GROUP = "antivenom.probes"
+_TAKEN = {*PROBES, "site_survey", "reference"}
 
 
 def all_probes() -> dict[str, Probe]:
@@ -22,7 +23,7 @@ def _offered(point: EntryPoint) -> Probe:
     """One that cannot be loaded becomes a probe that fails, so that it is neither missed nor fatal."""
     try:
         probe = point.load()
-        if not isinstance(probe, Probe) or not re.fullmatch(r"[a-z]\w*", probe.name, re.ASCII) or probe.name in PROBES:
+        if not isinstance(probe, Probe) or not re.fullmatch(r"[a-z]\w*", probe.name, re.ASCII) or probe.name in _TAKEN:
             raise TypeError(f"{point.value} must be an av.Probe with a name of its own, in letters, digits and _")
     except Exception as error:  # another package's code
 
