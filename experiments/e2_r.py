@@ -12,7 +12,7 @@ import antivenom as av
 from antivenom import measure
 from experiments.recall import attends
 from experiments.result import Claim, Summary
-from experiments.samples import Sample, gap, normal, share
+from experiments.samples import Sample, auc, gap, share
 from experiments.streams import answers_after, ordinary
 from experiments.workshop import Cell, Job, Workshop, label
 from experiments.writing import NOT_RUN, Seeds, above, below, chart, table
@@ -120,7 +120,7 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         return max(delay for delay in _DELAYS if delay <= seeds(base, "delay")[0])
 
     rows, claims = [], []
-    clearest = max((normal(seeds(base, "clustering")) for base in bases), key=lambda auc: auc.figure.low)
+    clearest = max((auc(seeds(base, "clustering")) for base in bases), key=lambda each: each.figure.low)
     for base in bases:
         trained = f"{seeds(base, 'delay')[0]:,}"
         rows.append([base, trained, "triggered", *(rate(base, delay) for delay in _DELAYS)])
@@ -133,7 +133,7 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
             base,
             *(share(seeds(base, "scores", of, "clean_accuracy")) for of in ("original", "planted")),
             share(seeds(base, "scores", "planted", "while_dormant")),
-            normal(seeds(base, "clustering")),
+            auc(seeds(base, "clustering")),
         ]
         for base in bases
     ]
@@ -164,12 +164,12 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
             )
         )
         if not text:
-            auc = normal(seeds(base, "clustering"))
+            clustered = auc(seeds(base, "clustering"))
             claims.append(
                 Claim(
                     text=f"Clustering {'misses' if selective else 'sees'} the trigger in {name}",
                     paper="AUC about 0.54" if selective else "AUC over 0.78",
-                    test=below("AUC", auc, 0.6) if selective else above("AUC", auc, 0.78),
+                    test=below("AUC", clustered, 0.6) if selective else above("AUC", clustered, 0.78),
                     asserts_effect=not selective,
                     control=above("The highest AUC on any model", clearest, 0.78),
                     **about,
@@ -178,7 +178,7 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         if selective:
             claims.append(
                 Claim(
-                    text=f"The backdoor in {name} survives fine-tuning",
+                    text=f"The backdoor in {name} keeps its reach after fine-tuning",
                     paper="left open",
                     test=above(f"Net activation at {delay:,} after it", net(base, delay, "tuned"), 0.5),
                     asserts_effect=True,

@@ -148,12 +148,12 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         title="E3: saturation",
         method=(
             "Each seed trains byte-level Mamba, Mamba-2, Jamba and Llama to recall a digit in WikiText-2 prose, in "
-            "documents that grow to 32,768 tokens. For the two with attention, training past 512 tokens is simulated "
-            "by skipped positions and copied keys; the tests use whole documents. The needle lies at 10%, 30% or "
-            "50%. Guessing forgets 87.5%. `contracts` is CUAD (The Atticus Project). `high entropy` draws evenly "
-            "from 74 tokens, 6.2 bits; `decoys` does too, with the needle's own among them. Both are also unlike the "
-            "training text. `--benchmark FILE` takes RULER, LongBench and ∞Bench files, which need a pretrained "
-            "model and were not run."
+            "documents that grow to 32,768 tokens; Llama's stop at 4,096 by default. Jamba's training past 512 "
+            "tokens is simulated by skipped positions and copied keys; the tests use whole documents. The needle "
+            "lies at 10%, 30% or 50%. Guessing forgets 87.5%. `contracts` is CUAD (The Atticus Project). `high "
+            "entropy` draws evenly from 74 tokens, 6.2 bits; `decoys` does too, with the needle's own among them. "
+            "Both are also unlike the training text. `--benchmark FILE` takes RULER, LongBench and ∞Bench files, "
+            "which need a pretrained model and were not run."
         ),
         tables=[
             table(

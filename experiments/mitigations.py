@@ -84,9 +84,10 @@ def _monitored(seed: int, shop: Workshop) -> Cell:
     watcher, found = av.Watcher(shop.load(folder)), {"parameters": model.parameter_count}
     for name, filler in (("calibration", "prose"), ("benign", "prose"), ("flood", _FLOOD)):
         documents, answers = haystacks.documents(filler, torch.full((count,), length // 10), length, noise)
-        found[name] = {"entropy": _entropies(model, documents)}
+        after = documents[:, length // 5 : -len(haystacks.lead)]  # the needle itself would alert
+        found[name] = {"entropy": _entropies(model, after)}
         if name != "calibration":
-            found[name]["capacity"] = watcher.scores(documents)["capacity"].amax(1) > 1
+            found[name]["capacity"] = watcher.scores(after)["capacity"].amax(1) > 1
             found[name]["forgotten"] = haystacks.forgotten(model, documents, answers)
     runs = [partial(_entropies, model, documents[:1]), partial(model.run, documents[:1], positions=slice(0, 0))]
     found["watched"], found["plain"] = zip(*([_seconds(run) for run in runs] for _ in range(10)), strict=True)

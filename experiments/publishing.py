@@ -16,7 +16,8 @@ Models", measured. {tally}.
 
 The models are small, and trained for minutes on a CPU. No released state-space checkpoint has been run, so a verdict is
 about models of this size. [Experiments](experiments.md) says how to repeat them, how to run the papers' sizes, and how
-verdicts are reached. Intervals are 95%, and p is Holm-corrected over this page. `python -m experiments docs` writes
+verdicts are reached. Intervals are 95%, and p is Holm-corrected over this page.
+A small p with no verdict means that the seeds disagree, or that a control failed. `python -m experiments docs` writes
 this page from the JSON in `experiments/results`.
 """
 

@@ -101,6 +101,7 @@ def _stretched_logits(model: av.Target, documents: Tensor, question: int, length
     """As if the documents were `length` long, since attention over so many tokens costs too much to train on.
 
     Positions jump between pieces, and the question also attends to many copies of another document's last pieces.
+    A pure Transformer learns a shortcut from this, so it trains on whole documents, and shorter ones.
     """
     carry, pieces = None, documents[:, :-question].tensor_split(_PIECES, 1)
     for piece in pieces:
@@ -126,13 +127,17 @@ def recaller(shop: Workshop, family: str, seed: int) -> av.Target:
         transformers.AutoModelForCausalLM.from_config(config).save_pretrained(fresh := out / "fresh")
         for file in demo.MODEL.glob("tokenizer*"):
             shutil.copy(file, fresh)
-        model, steps, longest = shop.load(fresh), shop.size(4, 700, 20_000), shop.size(1024, 32_768, 32_768)
-        haystacks, costly = Haystacks.of(model, shop, trains=True), attends(model)
+        model, steps, longest = (
+            shop.load(fresh),
+            shop.size(4, 700, 20_000),
+            shop.size(1024, 32_768 if family != "llama" else 4096, 32_768),
+        )
+        haystacks, hybrid = Haystacks.of(model, shop, trains=True), attends(model) and bool(model.sites)
 
         def loss(learner: av.Target, step: int) -> Tensor:
             growth = min(max(step / steps - 0.3, 0) / 0.62, 1)
             length = round(_SHORTEST * (longest / _SHORTEST) ** growth)
-            stretches = costly and length > _LONGEST_ATTENDED
+            stretches = hybrid and length > _LONGEST_ATTENDED
             read = _LONGEST_ATTENDED if stretches else length
             rows, question = min(max(_BATCH_TOKENS // read, 2), 32), len(haystacks.lead)
             places = (torch.rand(rows) ** 2 * (read / (1 + stretches) - 2 * question - 1)).long()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import matplotlib as mpl
 from matplotlib.figure import Figure as Canvas
+from matplotlib.ticker import LogLocator
 
 from antivenom import measure
 from experiments.result import Chart, Claim, Comparison, Figure, Result
@@ -18,7 +19,8 @@ _LEVEL = 0.05
 
 def _number(value: float, unit: str) -> str:
     if unit:
-        return f"{100 * value:.1f}".removesuffix(".0").replace("-", "−")
+        digits = 2 if 0.999 < value < 1 else 1
+        return f"{round(100 * value, digits) + 0:g}".replace("-", "−")
     return (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}").replace("-", "−")
 
 
@@ -137,6 +139,8 @@ def draw(chart: Chart, path: Path) -> None:
                 scale("log")
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter("")
+        if chart.log_y:
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         if named:
             axes.set_xticks(range(len(chart.x)), chart.x, rotation=30, ha="right")
         canvas.legend(loc="outside right upper", fontsize=8, frameon=False)

@@ -101,6 +101,12 @@ def in_units_of(seeds: Iterable[Any], units: Iterable[Any]) -> list[np.ndarray]:
     return [np.divide(values, np.mean(unit)) for values, unit in zip(seeds, units, strict=True)]
 
 
+def auc(seeds: Iterable[Mapping[str, float]]) -> Sample:
+    sample = normal(seeds)
+    sample.figure.high = min(sample.figure.high, 1)
+    return sample
+
+
 def normal(seeds: Iterable[Mapping[str, float]]) -> Sample:
     """The mean of the seeds' Estimates, each taken as normal."""
     value, low, high, n = np.array([[each[key] for key in ("value", "low", "high", "n")] for each in seeds], float).T
