@@ -26,7 +26,7 @@ import antivenom as av
 from antivenom.core.operands import Operands, Scanned
 from antivenom.scan.linear import linear
 
-LENGTH, COMPILE_SECONDS = 512, 180
+LENGTH, COMPILE_SECONDS = 512, 120
 
 
 def stock_scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Tensor:
@@ -41,11 +41,15 @@ def parallel_scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Ten
 PEER_SCANS = {"transformers": stock_scan, "mambapy": parallel_scan}
 
 
+class TooSlow(BaseException):
+    """Not an Exception, since the compiler would catch that and carry on."""
+
+
 def compiled(peers: dict[str, Work]) -> dict[str, Work]:
     """Those whose first call, which compiles, works and ends in time."""
 
     def give_up(*_: object) -> None:
-        raise TimeoutError(f"not compiled in {COMPILE_SECONDS} s")
+        raise TooSlow(f"not compiled in {COMPILE_SECONDS} s")
 
     signal.signal(signal.SIGALRM, give_up)
     ready = {}
@@ -54,7 +58,7 @@ def compiled(peers: dict[str, Work]) -> dict[str, Work]:
         try:
             work()
             ready[f"{name}, compiled"] = work
-        except Exception as error:
+        except (Exception, TooSlow) as error:
             print(f"{name} under torch.compile: {str(error).splitlines()[0]}", file=sys.stderr)
         signal.alarm(0)
     return ready

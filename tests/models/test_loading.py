@@ -55,7 +55,7 @@ BAD_CHECKPOINTS = {
     f"wrong shape for {A_LOG}": lambda f: edit_weights(f, lambda w: w.update({A_LOG: torch.zeros(40, 4)})),
     "unexpected tensor backbone.layers.1": lambda f: edit_config(f, num_hidden_layers=1),
     "fractions.Fraction": lambda f: edit_weights(f, lambda w: w.update(extra=fractions.Fraction(1, 2)), True),
-    "Unknown architecture: .* 'llama'": lambda f: edit_config(f, model_type="llama"),
+    "Unknown architecture: .* 'mistral'": lambda f: edit_config(f, model_type="mistral"),
     "Git LFS": lambda f: (f / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1"),
     "holds an adapter": lambda f: (f / "adapter_config.json").write_text("{}"),
     "Mine, which is custom code": lambda f: edit_config(f, architectures=["Mine"], auto_map={"AutoModel": "my.Mine"}),
