@@ -21,9 +21,9 @@ from shapes import mamba_130m
 from timing import best_seconds
 
 import antivenom as av
-from antivenom.cli.process import keep_freed_memory
 from antivenom.core.choices import Defence
 from antivenom.core.defences import Defences
+from antivenom.core.heap import keep_freed_memory
 from antivenom.data.supply import Supply
 from antivenom.guard import calibration
 from antivenom.guard.defended import defend

@@ -1,10 +1,8 @@
 """What only the owner of the process may do: choose its exit status, tune its heap, and import the user's code."""
 
-import ctypes
 import importlib
 import logging
 import os
-import platform
 import re
 import sys
 import traceback
@@ -18,11 +16,11 @@ import typer
 import antivenom as av
 from antivenom.api.common import silent
 from antivenom.core.errors import InputError, first_line
+from antivenom.core.heap import keep_freed_memory
 from antivenom.core.printable import printable
 from antivenom.training.ranks import is_first
 
 _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
@@ -57,13 +55,6 @@ def show(result: Any, render: Callable[[Any], Any], as_json: bool) -> None:
         typer.echo(result.model_dump_json(indent=1, ensure_ascii=True))
     else:
         Console().print(render(result))
-
-
-def keep_freed_memory() -> None:
-    """By default glibc returns each step's activations to the system, and the next step faults them back in."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
 
 
 def load_model(

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from antivenom.cli.options import DeviceOption, ModelArgument, TokenizerOption, setting
-from antivenom.cli.process import exit_statuses, keep_freed_memory, load_model
+from antivenom.cli.process import exit_statuses, load_model
 from antivenom.core.errors import InputError
+from antivenom.core.heap import keep_freed_memory
 from antivenom.core.limits import Limits
 from antivenom.core.printable import printable
 from antivenom.serve.home import Home

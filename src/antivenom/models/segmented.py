@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from antivenom.core.carry import Carry
 from antivenom.core.choices import Goal
 from antivenom.core.errors import InputError
+from antivenom.core.heap import release_holes
 from antivenom.core.spaces import SeriesSpace, TokenSpace, sample_inputs
 from antivenom.core.target import Edit, Follow, Record, Run, Tier
 from antivenom.models.module_target import ModuleTarget
@@ -79,6 +80,7 @@ class SegmentedTarget(ModuleTarget):
         before, unused = passage.rehearsal(), [passage]
 
         def run(*given: Any) -> Tensor:
+            release_holes()
             return self._run_segment(unused.pop() if unused else before.rehearsal(), *given)
 
         return checkpoint(run, *arguments, use_reentrant=False)
