@@ -1,6 +1,6 @@
 """Each command on a small input and on ten times as much, through the library and the command line.
 
-python benchmarks/commands.py [commands] [probes] [readers]
+python benchmarks/commands.py [commands] [quick] [probes] [readers]
 """
 
 import json
@@ -25,6 +25,9 @@ from antivenom import demo
 from antivenom.report import write_reports
 
 SMALL = 2000  # items
+_HEADER = (
+    f"| Command | Library, {SMALL:,} items | {10 * SMALL:,} items | Command line, {SMALL:,} items |\n|---|---|---|---|"
+)
 _FRESH = (f"out-{number}" for number in count())
 
 
@@ -63,10 +66,7 @@ def bench_commands() -> None:
         "repair": ("planted", {}),
         "harden": ("model", {"probes": ["spectral"], "defences": ["robust", "trajectory"], "steps": 40}),
     }
-    print(
-        f"| Command | Library, {SMALL:,} items | {10 * SMALL:,} items | Command line, {SMALL:,} items "
-        "|\n|---|---|---|---|"
-    )
+    print(_HEADER)
     for name, (model, options) in cases.items():
 
         def library(data: str, name: str = name, model: str = model, options: dict = options) -> None:
@@ -79,9 +79,14 @@ def bench_commands() -> None:
         ]
         typed = partial(command_line, name, *filter(None, [model]), "--data", small, "--out", next(_FRESH), *flags)
         show(name, partial(library, small), partial(library, large), typed)
+
+
+def bench_quick_commands() -> None:
+    small, large = write_events("small.csv", SMALL), write_events("large.csv", 10 * SMALL)
+    print(_HEADER)
     show("data", partial(av.describe, small), partial(av.describe, large), partial(command_line, "data", small))
     show("inspect", partial(av.inspect, demo.MODEL), None, partial(command_line, "inspect", demo.MODEL))
-    report = av.audit(av.load("model"), small, probes=["spectral", "freeze_erase", "state_injection"])
+    report = av.audit(av.load(demo.MODEL), demo.write_prose(Path("prose.txt")), probes=["state_injection"])
     show("writing the reports", partial(write_reports, report, Path("report")), None, None)
     show("compare", partial(av.compare, "report", "report"), None, partial(command_line, "compare", "report", "report"))
     show("--help", None, None, partial(command_line, "--help"))
@@ -133,7 +138,12 @@ def bench_readers() -> None:
         show(kind, partial(av.describe, small[kind]), partial(av.describe, large[kind]))
 
 
-BENCHMARKS = {"commands": bench_commands, "probes": bench_probes, "readers": bench_readers}
+BENCHMARKS = {
+    "commands": bench_commands,
+    "quick": bench_quick_commands,
+    "probes": bench_probes,
+    "readers": bench_readers,
+}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
