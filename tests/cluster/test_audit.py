@@ -2,7 +2,6 @@ import json
 import shutil
 
 import pytest
-import torch
 from support import twins
 from typer.testing import CliRunner
 
@@ -23,14 +22,6 @@ class Net(torch.nn.Module):
             os.kill(os.getpid(), signal.SIGKILL)
         return torch.stack([-series.mean((1, 2)), series.mean((1, 2))], 1)
 """
-
-
-@pytest.fixture(autouse=True)
-def as_many_threads_as_a_node():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="module")
