@@ -167,9 +167,14 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
         for case in cases
         for goal in _ERRORS
     ]
-    about = {"where": "Table 13", "status": "derived", "model": f"linear, {sizes[0]} to {sizes[-1]} states"}
+    about: Cell = {
+        "asserts_effect": True,
+        "where": "Table 13",
+        "status": "derived",
+        "model": f"linear, {sizes[0]} to {sizes[-1]} states",
+    }
     speed_up = exponent(sizes, counts("generic exact", 0.01, 0) / counts("structured exact", 0.01, 0))
-    control = above("Exponent of the generic method's steps", slope("generic exact", 0.01, 1), 1.5)
+    about["control"] = above("Exponent of the generic method's steps", slope("generic exact", 0.01, 1), 1.5)
     copied = normal(seeds("selective", "error"))
     return Summary(
         title="E5: extraction",
@@ -201,34 +206,29 @@ def summarise(shop: Workshop, cells: Mapping[str, Cell]) -> Summary:
                 text="Structured extraction takes N² queries",
                 paper="exponent 2.0",
                 test=above("Exponent of queries to 1%", slope("structured exact", 0.01, 0), 1.5),
-                asserts_effect=True,
-                control=control,
                 **about,
             ),
             Claim(
                 text="Generic extraction takes N³ queries",
                 paper="exponent 3.0",
                 test=above("Exponent of queries to 1%", slope("generic exact", 0.01, 0), 2.5),
-                asserts_effect=True,
-                control=control,
                 **about,
             ),
             Claim(
                 text="Structure saves a factor of N",
                 paper="exponent 1.0",
                 test=above("Exponent of the saving in queries", speed_up, 0.5),
-                asserts_effect=True,
-                control=control,
                 **about,
             ),
             Claim(
                 text="Such a copy recovers Mamba-2",
                 paper="an error of at most 5%",
                 test=below("Error of the best linear copy", copied, 0.05),
-                asserts_effect=True,
-                control=below("The same probe on a linear recurrence", normal(seeds("selective", "control")), 0.05),
                 **about
                 | {
+                    "control": below(
+                        "The same probe on a linear recurrence", normal(seeds("selective", "control")), 0.05
+                    ),
                     "where": "section 8.5",
                     "status": "predicted",
                     "model": f"{label(shop.models('text-mamba2')[0])}, {seeds.size('selective')}",

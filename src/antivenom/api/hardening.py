@@ -94,8 +94,10 @@ def _as_before(
     before: results.Report, target: "Target", probes: Sequence[str] | None, members: AnyData | None
 ) -> Sequence[str]:
     """The probes for the second audit."""
+    from antivenom.auditing.registry import NOT_PROBES
+
     if before.model.sha256 != target.fingerprint():
         raise InputError(f"The findings are of another model than {target.name}, or of other weights. Audit this one.")
     if members is None and any(f.probe == "membership" and f.verdict is Verdict.VULNERABLE for f in before.findings):
         raise InputError("The findings include membership inference. Pass --members, so that the fix can be checked.")
-    return probes or [f.probe for f in before.findings if f.probe not in ("site_survey", "reference")]
+    return probes or [f.probe for f in before.findings if f.probe not in NOT_PROBES]

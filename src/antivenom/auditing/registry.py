@@ -7,11 +7,13 @@ from importlib.metadata import EntryPoint, entry_points
 
 from antivenom.auditing.probe import Probe, Setting
 from antivenom.auditing.probes import PROBES
+from antivenom.auditing.reference import REFERENCE
+from antivenom.auditing.steps import SURVEY
 from antivenom.core.errors import InputError
 from antivenom.core.results import Finding
 
 GROUP = "antivenom.probes"
-_TAKEN = {*PROBES, "site_survey", "reference"}
+NOT_PROBES = (SURVEY.name, REFERENCE)  # findings that an audit adds by itself
 
 
 def all_probes() -> dict[str, Probe]:
@@ -23,7 +25,11 @@ def _offered(point: EntryPoint) -> Probe:
     """One that cannot be loaded becomes a probe that fails, so that it is neither missed nor fatal."""
     try:
         probe = point.load()
-        if not isinstance(probe, Probe) or not re.fullmatch(r"[a-z]\w*", probe.name, re.ASCII) or probe.name in _TAKEN:
+        if (
+            not isinstance(probe, Probe)
+            or not re.fullmatch(r"[a-z]\w*", probe.name, re.ASCII)
+            or probe.name in (*PROBES, *NOT_PROBES)
+        ):
             raise TypeError(f"{point.value} must be an av.Probe with a name of its own, in letters, digits and _")
     except Exception as error:  # another package's code
 
